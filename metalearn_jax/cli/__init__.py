@@ -1,0 +1,1 @@
+"""The `metalearn` command: the only place that reads flags."""

@@ -1,0 +1,62 @@
+"""Decoding a split once, into a memory-mapped uint8 file."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from metalearn_jax.data.image_set import ImageSet
+from metalearn_jax.files import replacing, write_json
+
+# Part of every key: raise it when the same source would decode to other pixels.
+_CACHE_VERSION = 1
+
+
+def cache_directory() -> Path:
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("METALEARN_CACHE") or base / "metalearn_jax")
+
+
+def cached_image_set(
+    name: str,
+    counts: Mapping[str, int],
+    image_size: int,
+    source: object,
+    decode: Callable[[], Iterable[np.ndarray]],
+) -> ImageSet:
+    """Opens the cached images of `source`, and decodes them first if there are none.
+
+    Args:
+        name: the split.
+        counts: the size of each class. A name such as "alphabet/letter" gives a superclass.
+        image_size: the side of the square RGB images.
+        source: any JSON value that changes whenever the images would.
+        decode: yields every image, class by class.
+    """
+    key = json.dumps([_CACHE_VERSION, name, counts, image_size, source])
+    pixels = cache_directory() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npy"
+    record = pixels.with_suffix(".json")
+    sizes = np.array(list(counts.values()), np.int32)
+    if not (pixels.exists() and record.exists()):
+        shape = (int(sizes.sum()), image_size, image_size, 3)
+        digest = hashlib.sha256(json.dumps([counts, image_size]).encode())
+        with replacing(pixels) as scratch, scratch.open("wb") as file:
+            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            for image in decode():
+                content = image.tobytes()
+                file.write(content)
+                digest.update(content)
+        write_json(record, {"fingerprint": digest.hexdigest()[:16]})
+    return ImageSet(
+        name=name,
+        images=np.load(pixels, mmap_mode="r"),
+        classes=tuple(counts),
+        starts=np.cumsum(sizes, dtype=np.int32) - sizes,
+        counts=sizes,
+        superclasses=tuple(label.rpartition("/")[0] or None for label in counts),
+        fingerprint=json.loads(record.read_bytes())["fingerprint"],
+    )

@@ -1,0 +1,118 @@
+"""A demonstration data set, drawn from the fonts that ship with matplotlib.
+
+A character is a class, fonts and distortions are its samples, and its script is the superclass.
+It needs no download. It is no benchmark: the pixels depend on the fonts and on FreeType.
+"""
+
+import collections
+import functools
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import PIL
+from matplotlib.ft2font import FT2Font
+from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
+
+from metalearn_jax.data.cache import cached_image_set
+from metalearn_jax.data.image_set import ImageSet
+
+DEFAULT_SIZE = 28
+
+_SCRIPTS = (
+    *("LATIN", "GREEK", "CYRILLIC", "ARMENIAN", "GEORGIAN", "HEBREW"),
+    *("ARABIC", "LAO", "CANADIAN", "TIFINAGH", "NKO"),
+)
+_CLASSES_PER_SCRIPT = 45
+_SAMPLES_PER_CLASS = 40
+_SPLIT_CYCLE = ("train", "val", "train", "test", "train")
+_CANVAS = 64
+# Two characters look alike if, in any two fonts, their blurred shapes correlate this well.
+_LOOK_ALIKE = 0.9
+
+
+def glyph_split(split: str, image_size: int = DEFAULT_SIZE) -> ImageSet:
+    """Draws one split, or opens it from the cache. Every split holds every script."""
+    drawings = {
+        character: shapes
+        for characters in _distinct_characters().values()
+        for place, (character, shapes) in enumerate(characters.items())
+        if _SPLIT_CYCLE[place % len(_SPLIT_CYCLE)] == split
+    }
+
+    def draw() -> Iterator[np.ndarray]:
+        for character, shapes in drawings.items():
+            rng = np.random.default_rng(ord(character))
+            for sample in range(_SAMPLES_PER_CLASS):
+                yield _distorted(shapes[sample % len(shapes)], image_size, rng)
+
+    counts = {f"{_script(c).lower()}/U+{ord(c):04X}": _SAMPLES_PER_CLASS for c in drawings}
+    source = ["glyphs", matplotlib.__version__, PIL.__version__]
+    return cached_image_set(split, counts, image_size, source, draw)
+
+
+@functools.cache
+def _distinct_characters() -> dict[str, dict[str, list[Image.Image]]]:
+    """Each script's characters in every font that has them, less those like an earlier one.
+
+    Keeping one of each group of look-alikes (Latin A, Greek Alpha, Cyrillic A) stops a shape from
+    being both a training and a test class, or two classes of one task.
+    """
+    folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
+    fonts_of: dict[str, list[ImageFont.FreeTypeFont]] = collections.defaultdict(list)
+    for path in sorted([*folder.glob("DejaVu*.ttf"), *folder.glob("STIXGeneral*.ttf")]):
+        font = ImageFont.truetype(path, _CANVAS * 3 // 4, layout_engine=ImageFont.Layout.BASIC)
+        for code in FT2Font(str(path)).get_charmap():
+            fonts_of[chr(code)].append(font)
+
+    kept: dict[str, dict[str, list[Image.Image]]] = {script: {} for script in _SCRIPTS}
+    seen: list[np.ndarray] = []
+    for character in sorted(filter(_is_plain_letter, fonts_of)):
+        siblings = kept.get(_script(character))
+        if siblings is None or len(siblings) == _CLASSES_PER_SCRIPT:
+            continue
+        shapes = [_drawn(character, font) for font in fonts_of[character]]
+        signatures = np.stack([_signature(shape) for shape in shapes])
+        if all((signatures @ other.T).max() < _LOOK_ALIKE for other in seen):
+            siblings[character] = shapes
+            seen.append(signatures)
+    return kept
+
+
+def _script(character: str) -> str:
+    return unicodedata.name(character, "?").split()[0]
+
+
+def _is_plain_letter(character: str) -> bool:
+    """False for accented forms and ligatures, which contain other classes."""
+    return (
+        unicodedata.category(character) in ("Lu", "Ll", "Lo")
+        and not unicodedata.decomposition(character)
+        and " WITH " not in unicodedata.name(character, "")
+    )
+
+
+def _drawn(character: str, font: ImageFont.FreeTypeFont) -> Image.Image:
+    """The character, white on black, scaled to fill a square."""
+    page = Image.new("L", (2 * _CANVAS, 2 * _CANVAS))
+    ImageDraw.Draw(page).text((_CANVAS, _CANVAS), character, 255, font, anchor="mm")
+    return ImageOps.pad(page.crop(page.getbbox()), (_CANVAS, _CANVAS), Image.Resampling.BILINEAR)
+
+
+def _signature(shape: Image.Image) -> np.ndarray:
+    small = shape.reduce(4).filter(ImageFilter.GaussianBlur(0.5))
+    pixels = np.asarray(small, np.float32).ravel()
+    pixels = pixels - pixels.mean()
+    return pixels / max(float(np.linalg.norm(pixels)), 1.0)
+
+
+def _distorted(shape: Image.Image, image_size: int, rng: np.random.Generator) -> np.ndarray:
+    # Moving each corner of the frame on its own rotates, shears, scales and warps at once.
+    corners = np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)]) * rng.uniform(1.25, 1.6)
+    frame = (corners + rng.uniform(-0.35, 0.35, (4, 2)) + 1) * _CANVAS / 2
+    warped = shape.transform(
+        shape.size, Image.Transform.QUAD, frame.ravel().tolist(), Image.Resampling.BILINEAR
+    )
+    return np.asarray(warped.resize((image_size, image_size)).convert("RGB"))

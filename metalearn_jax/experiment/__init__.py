@@ -1,0 +1,14 @@
+"""Whole experiments from plain settings: the functions behind the `metalearn` command."""
+
+from metalearn_jax.experiment.commands import evaluate_experiment, plot_generated, run_experiment
+from metalearn_jax.experiment.settings import Settings
+from metalearn_jax.experiment.workdir import TrainedModel, load_model
+
+__all__ = [
+    "Settings",
+    "TrainedModel",
+    "evaluate_experiment",
+    "load_model",
+    "plot_generated",
+    "run_experiment",
+]

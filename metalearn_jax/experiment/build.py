@@ -1,0 +1,140 @@
+"""From settings with their defaults filled in to the library's objects."""
+
+import functools
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import Any
+
+import optax
+
+from metalearn_jax import curricula, hardness, learners
+from metalearn_jax.curricula.pacing import EASY, HARD, Pace
+from metalearn_jax.data.episodes import TaskShape
+from metalearn_jax.errors import InputError
+from metalearn_jax.experiment.defaults import choose
+from metalearn_jax.networks import BACKBONES, BatchNorm
+from metalearn_jax.training.plan import Plan
+
+_OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
+    "adam": optax.adam,
+    "sgd": optax.sgd,
+    "nesterov": functools.partial(optax.sgd, momentum=0.9, nesterov=True),
+}
+_SELECTORS = {
+    "all": learners.everything,
+    "kernels": learners.kernels_and_head,
+    "head": learners.head_only,
+}
+_EMPHASES = {"easy": EASY, "uniform": 0.0, "hard": HARD}
+# The settings that learner factories take under the same name.
+_LEARNER_OPTIONS = (
+    *("inner_steps", "test_inner_steps", "first_order", "rematerialise"),
+    *("generator", "generated_features", "feature_width", "generator_dropout"),
+    *("dropout_on_sum", "normalise_generated"),
+)
+
+# `Settings` after `with_defaults`, in which no field that a builder reads is None.
+Filled = Any
+
+
+def build_learner(settings: Filled) -> learners.Learner:
+    given = {name: value for name, value in vars(settings).items() if value is not None}
+    options = {name: given[name] for name in _LEARNER_OPTIONS if name in given}
+    modes = {mode.value: mode for mode in BatchNorm}
+    options["batch_norm"] = choose("batch_norm", settings.batch_norm, modes)
+    if "adapt" in given:
+        options["adapts"] = choose("adapt", settings.adapt, _SELECTORS)
+    if "inner_optimizer" in given:
+        make = choose("inner_optimizer", settings.inner_optimizer, _OPTIMIZERS)
+        options["inner_optimizer"] = make(settings.inner_rate)
+    elif "inner_rate" in given:
+        options["initial_rate"] = settings.inner_rate
+    network = choose("backbone", settings.backbone, BACKBONES)()
+    return getattr(learners, settings.learner)(network, **options)
+
+
+def build_curriculum(settings: Filled) -> curricula.Curriculum:
+    match settings.curriculum:
+        case "uniform":
+            return curricula.Curriculum()
+        case "hard_tasks":
+            return curricula.hard_tasks(settings.hard_share)
+        case "se_tham":
+            return curricula.se_tham(_pace(settings))
+        case "probabilistic_et":
+            return curricula.se_tham(_pace(settings), settings.phase_probability)
+    return curricula.co_tham(
+        getattr(hardness, settings.curriculum.removeprefix("co_tham_")),
+        _pace(settings),
+        on_logits=settings.hardness_on_logits,
+        through_weights=settings.through_weights,
+    )
+
+
+def build_plan(settings: Filled) -> Plan:
+    return Plan(
+        shape=TaskShape(settings.ways, settings.shots, settings.queries),
+        tasks=settings.tasks,
+        tasks_per_batch=settings.tasks_per_batch,
+        epochs=_epochs(settings),
+        auxiliary_ratio=settings.auxiliary_ratio,
+        auxiliary_batch_size=settings.auxiliary_batch_size,
+        augmentation=settings.augmentation,
+        val_episodes=settings.val_episodes,
+        seed=settings.seed,
+        chunk_size=settings.chunk_size,
+    )
+
+
+def build_optimizer(settings: Filled, rate: float, updates: int) -> optax.GradientTransformation:
+    """An outer optimiser whose rate decays over `updates`."""
+    # The DTN authors' code multiplies by 0.4 at epochs 20, 25 and 30 of 31.
+    drops = {updates * epoch // 31: 0.4 for epoch in (20, 25, 30)}
+    decays = {
+        "cosine": optax.cosine_decay_schedule(rate, max(updates, 1)),
+        "steps": optax.piecewise_constant_schedule(rate, drops),
+        "none": optax.constant_schedule(rate),
+    }
+    schedule = choose("rate_decay", settings.rate_decay, decays)
+    clip = optax.clip_by_global_norm(settings.clip_norm) if settings.clip_norm else optax.identity()
+    if settings.optimizer == "adam":
+        return optax.chain(clip, optax.adamw(schedule, weight_decay=settings.weight_decay))
+    descend = choose("optimizer", settings.optimizer, _OPTIMIZERS)(schedule)
+    return optax.chain(clip, optax.add_decayed_weights(settings.weight_decay), descend)
+
+
+def _pace(settings: Filled) -> Pace:
+    if settings.phases == "smooth":
+        if settings.phase_ends is not None:
+            raise InputError("A smooth pace has no phase_ends; leave them out.")
+        return curricula.smooth
+    emphases = _numbers("phases", settings.phases, _EMPHASES)
+    if settings.phase_ends is not None:
+        ends = _numbers("phase_ends", settings.phase_ends, {})
+    elif len(emphases) == 2:
+        ends = [1 / 4 if settings.shots == 1 else 1 / 3]  # The paper's lambda.
+    else:
+        ends = [phase / len(emphases) for phase in range(1, len(emphases))]
+    return curricula.phases(emphases, ends)
+
+
+def _numbers(setting: str, text: str, words: dict[str, float]) -> list[float]:
+    parts = [part.strip().lower() for part in text.split(",")]
+    try:
+        return [words[part] if part in words else float(Fraction(part)) for part in parts]
+    except (ValueError, ArithmeticError) as error:
+        allowed = ", ".join([*words, "numbers such as 0.25 or 1/3"])
+        raise InputError(f"Cannot read {setting}={text!r}; list {allowed}.") from error
+
+
+def _epochs(settings: Filled) -> Iterable[str]:
+    match settings.schedule:
+        case "meta_only":
+            return curricula.meta_only_epochs()
+        case "two_stage":
+            return curricula.two_stage_epochs()
+        case "at":
+            return curricula.at_epochs(seed=settings.seed, decay=settings.at_decay)
+        case "oat":
+            return curricula.oat_epochs()
+    return curricula.written_epochs(settings.schedule)

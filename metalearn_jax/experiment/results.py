@@ -1,0 +1,90 @@
+"""Testing a trained model, and the result with the protocol that it was measured under."""
+
+import dataclasses
+import importlib.metadata
+import platform
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from metalearn_jax.curricula.samplers import easy_classes, hard_classes
+from metalearn_jax.data.episodes import TaskShape, random_classes
+from metalearn_jax.data.image_set import ImageSet
+from metalearn_jax.errors import InputError
+from metalearn_jax.evaluation.accuracy import evaluate
+from metalearn_jax.experiment.defaults import choose
+from metalearn_jax.experiment.workdir import TrainedModel
+
+FORMAT_VERSION = 1
+DIFFICULTIES = {"random": random_classes, "easy": easy_classes, "hard": hard_classes}
+_PACKAGES = ("metalearn_jax", "jax", "jaxlib", "flax", "optax", "numpy", "pillow")
+
+
+def score_model(model: TrainedModel, images: ImageSet, difficulty: str) -> dict[str, Any]:
+    """Tests on `images`, less any class that training or validation has seen."""
+    settings = model.settings
+    seen = {
+        name.casefold() for split in ("train", "val") for name in model.splits[split]["classes"]
+    }
+    left_out = [name for name in images.classes if name.casefold() in seen]
+    images = images.without(set(left_out))
+    if left_out and len(images.classes) < settings.ways:
+        raise InputError(
+            f"Only {len(images.classes)} test classes are new to this model: {left_out[0]!r} and "
+            f"{len(left_out) - 1} more have the names of its training or validation classes; test "
+            "on unseen classes, or rename them if they are."
+        )
+    shape = TaskShape(settings.ways, settings.shots, settings.queries)
+    sampler = choose("difficulty", difficulty, DIFFICULTIES)
+    score = evaluate(
+        model.learner, model.state, images, shape, settings.eval_episodes, settings.seed, sampler
+    )
+    protocol = {
+        "data": Path(settings.data).name,
+        "fingerprint": {name: split["fingerprint"] for name, split in model.splits.items()}
+        | {"test": images.fingerprint},
+        "classes": {name: split["classes"] for name, split in model.splits.items()}
+        | {"test": list(images.classes)},
+        "seen_classes_left_out": left_out,
+        "image_size": settings.image_size,
+        "batch_norm": settings.batch_norm,
+        **dataclasses.asdict(shape),
+        "test_inner_steps": settings.test_inner_steps,
+        "difficulty": difficulty,
+        "episodes": settings.eval_episodes,
+        "seed": settings.seed,
+        "device": jax.devices()[0].device_kind,
+        "versions": {"python": platform.python_version()}
+        | {package: _version(package) for package in _PACKAGES},
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "accuracy": score.accuracy,
+        "ci95": score.ci95,
+        "protocol": protocol,
+        "episode_accuracies": score.accuracies.round(6).tolist(),
+    }
+
+
+def summary(result: dict[str, Any]) -> str:
+    """One line for a person, which names the protocol."""
+    protocol = result["protocol"]
+    line = (
+        f"{protocol['data']}, {protocol['ways']}-way {protocol['shots']}-shot: "
+        f"{result['accuracy']:.2%} +- {result['ci95']:.2%} over {protocol['episodes']} "
+        f"{protocol['difficulty']} test episodes ({protocol['image_size']} px, "
+        f"{protocol['batch_norm']} batch norm"
+    )
+    if protocol["test_inner_steps"] is not None:
+        line += f", inner steps: {protocol['test_inner_steps']}"
+    if left_out := protocol["seen_classes_left_out"]:
+        line += f", already seen classes left out: {len(left_out)}"
+    return line + ")"
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:  # Run from a checkout that is not installed.
+        return None

@@ -1,0 +1,104 @@
+"""A work directory's record of which experiment it holds."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from metalearn_jax.data.image_set import Dataset
+from metalearn_jax.errors import InputError
+from metalearn_jax.experiment.build import build_learner
+from metalearn_jax.experiment.settings import Settings
+from metalearn_jax.files import check_format, write_json
+from metalearn_jax.learners.contract import Learner, LearnerState
+from metalearn_jax.training import checkpoints
+
+FORMAT_VERSION = 1
+RECORD = "experiment.json"
+RESULT = "result.json"
+CURVE = "learning_curve.png"
+
+# These may change between a run and its continuation. The fingerprints stand in for the paths.
+_FREE_SETTINGS = ("data", "hierarchy", "chunk_size", "eval_episodes")
+
+
+class TrainedModel(NamedTuple):
+    """What a work directory holds: enough to label new classes with no training image.
+
+    Attributes:
+        learner: rebuilt from the settings.
+        state: the best on the validation classes.
+        settings: with every default filled in.
+        splits: the `fingerprint`, `classes` and `superclasses` of train, val and test.
+    """
+
+    learner: Learner
+    state: LearnerState
+    settings: Settings
+    splits: dict[str, dict[str, Any]]
+
+
+def load_model(workdir: str | Path) -> TrainedModel:
+    """Opens a work directory that `metalearn train` or `run_experiment` wrote."""
+    record = _read_record(Path(workdir))
+    settings = Settings(**record["settings"])
+    state = checkpoints.load_state(Path(workdir) / checkpoints.BEST)
+    return TrainedModel(build_learner(settings), state, settings, record["splits"])
+
+
+def describe(settings: Settings, data: Dataset) -> dict[str, Any]:
+    splits = {
+        name: {
+            "fingerprint": images.fingerprint,
+            "classes": list(images.classes),
+            "superclasses": list(images.superclasses),
+        }
+        for name, images in data._asdict().items()
+    }
+    stored = dataclasses.asdict(settings)
+    return {"format_version": FORMAT_VERSION, "settings": stored, "splits": splits}
+
+
+def check_free(workdir: Path, record: dict[str, Any]) -> None:
+    """Refuses a work directory in which training would overwrite or continue something else."""
+    if workdir.exists() and not workdir.is_dir():
+        raise InputError(f"The workdir {workdir} is a file; name a folder.")
+    outputs = (checkpoints.LAST, checkpoints.BEST, RESULT, CURVE)
+    found = [name for name in outputs if (workdir / name).exists()]
+    if not (workdir / RECORD).exists():
+        if found:
+            raise InputError(f"{workdir} holds another {found[0]}; choose a new workdir.")
+        return
+    stored = _read_record(workdir)
+    differences = [
+        f"{name}={stored['settings'].get(name)}, not {value}"
+        for name, value in record["settings"].items()
+        if name not in _FREE_SETTINGS and stored["settings"].get(name) != value
+    ]
+    if stored["splits"] != record["splits"]:
+        differences.insert(0, "other images, classes or superclasses")
+    if differences:
+        raise InputError(
+            f"{workdir} holds another experiment ({differences[0]}); choose a new workdir, or "
+            "repeat its settings to continue it."
+        )
+    if found and checkpoints.LAST not in found and RESULT in found:
+        raise InputError(
+            f"{workdir} holds a result but no {checkpoints.LAST}; choose a new workdir."
+        )
+
+
+def claim(workdir: Path, record: dict[str, Any]) -> None:
+    write_json(workdir / RECORD, record)
+
+
+def _read_record(workdir: Path) -> dict[str, Any]:
+    path = workdir / RECORD
+    if not path.is_file():
+        raise InputError(f"{workdir} holds no experiment; give the workdir of `metalearn train`.")
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON; restore it.") from error
+    check_format(record, FORMAT_VERSION, path)
+    return record

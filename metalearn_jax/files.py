@@ -1,0 +1,39 @@
+"""Writing files whole or not at all, and the versioned JSON of a work directory."""
+
+import contextlib
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from metalearn_jax.errors import InputError
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that takes the place of `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def check_format(content: Any, version: int, path: Path) -> None:
+    """Refuses a stored file that does not carry the format version that this release reads."""
+    found = content.get("format_version") if isinstance(content, dict) else None
+    if found is None:
+        raise InputError(f"{path} was not written by metalearn_jax; use another work directory.")
+    if found != version:
+        raise InputError(
+            f"{path} has format version {found} and this release reads {version}; "
+            "upgrade metalearn_jax."
+        )

@@ -1,0 +1,175 @@
+"""A convolution whose derivatives of every order stay on XLA's fast CPU kernel.
+
+Inside a loop, XLA's CPU back end is fast only for NHWC/HWIO/NHWC convolutions, and autodiff emits
+other layouts. Here the convolution and its kernel gradient are two bilinear primitives whose
+derivatives are again those two, so nothing else is ever emitted. Both carry a leading task axis,
+which is how `vmap` over per-task kernels reaches the lowering of each platform.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching
+
+from metalearn_jax.networks.primitive import batch_axis_first, define_primitive
+
+
+def convolve(
+    images: jax.Array, kernel: jax.Array, padding: int | None = None, stride: int = 1
+) -> jax.Array:
+    """Equals `lax.conv_general_dilated` with channels last.
+
+    Args:
+        images: `[batch, height, width, in]`.
+        kernel: `[size, size, in, out]`.
+        padding: zeros added on each side; `size // 2` by default.
+        stride: the step along both axes.
+    """
+    chex.assert_rank([images, kernel], 4)
+    size = kernel.shape[0]
+    chex.assert_shape(kernel, (size, size, images.shape[-1], None))
+    padding = size // 2 if padding is None else padding
+    if stride > 1:
+        return _strided(images, kernel, padding, stride)
+    dtype = jnp.result_type(images, kernel)
+    operands = images.astype(dtype)[None], kernel.astype(dtype)[None]
+    return _convolve_p.bind(*operands, padding=padding)[0]
+
+
+def _strided(images: jax.Array, kernel: jax.Array, padding: int, stride: int) -> jax.Array:
+    """Moves each stride x stride block into the channels, which leaves a stride of 1."""
+
+    def blocks_to_channels(array: jax.Array) -> jax.Array:
+        array = jnp.pad(
+            array, [(0, 0), *[(0, -size % stride) for size in array.shape[1:3]], (0, 0)]
+        )
+        count, height, width, _ = array.shape
+        blocks = array.reshape(count, height // stride, stride, width // stride, -1)
+        return lax.collapse(blocks.swapaxes(2, 3), 3, 5)
+
+    images = jnp.pad(images, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+    rows, columns = ((size - len(kernel)) // stride + 1 for size in images.shape[1:3])
+    kernel = jnp.moveaxis(blocks_to_channels(jnp.moveaxis(kernel, 3, 0)), 0, 3)
+    return convolve(blocks_to_channels(images), kernel, padding=0)[:, :rows, :columns]
+
+
+def _plain(images: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
+    return lax.conv_general_dilated(
+        images, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def _plain_kernel_gradient(images: jax.Array, cotangent: jax.Array, padding: int) -> jax.Array:
+    return lax.conv_general_dilated(
+        images,
+        cotangent,
+        (1, 1),
+        [(padding, padding)] * 2,
+        dimension_numbers=("CHWN", "IHWO", "HWNC"),
+    )
+
+
+def _cpu_kernel_gradient(images: jax.Array, cotangent: jax.Array, padding: int) -> jax.Array:
+    def gradient(images: jax.Array, cotangent: jax.Array) -> jax.Array:
+        # The barrier stops XLA from folding the transposes back into the convolution's layout.
+        operands = images.transpose(3, 1, 2, 0), cotangent.transpose(1, 2, 0, 3)
+        return _plain(*lax.optimization_barrier(operands), padding)
+
+    # A branch that is always taken, though XLA cannot tell. It keeps the transposes from being
+    # fused into the loops that produce their operands, where they are six times slower.
+    return lax.cond(
+        lax.optimization_barrier(jnp.bool_(True)),
+        gradient,
+        lambda *operands: jnp.zeros_like(gradient(*operands)),
+        images,
+        cotangent,
+    ).transpose(1, 2, 0, 3)
+
+
+def _all_tasks_at_once(operation: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    def lowered(left: jax.Array, right: jax.Array, *, padding: int) -> jax.Array:
+        return jax.vmap(functools.partial(operation, padding=padding))(left, right)
+
+    return lowered
+
+
+def _task_by_task(operation: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """Avoids grouped convolutions, which are slow on CPU."""
+
+    def lowered(left: jax.Array, right: jax.Array, *, padding: int) -> jax.Array:
+        if len(left) == 1:
+            return operation(left[0], right[0], padding)[None]
+        return lax.map(lambda pair: operation(*pair, padding), (left, right))
+
+    return lowered
+
+
+_convolve_p = define_primitive("convolve", _all_tasks_at_once(_plain), _task_by_task(_plain))
+_kernel_gradient_p = define_primitive(
+    "convolve_kernel_gradient",
+    _all_tasks_at_once(_plain_kernel_gradient),
+    _task_by_task(_cpu_kernel_gradient),
+)
+
+
+def _image_gradient(cotangent: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
+    flipped = jnp.flip(kernel, (1, 2)).swapaxes(3, 4)
+    return _convolve_p.bind(cotangent, flipped, padding=kernel.shape[1] - 1 - padding)
+
+
+def _transpose_convolve(cotangent: Any, images: Any, kernel: Any, *, padding: int) -> list[Any]:
+    cotangent = ad.instantiate_zeros(cotangent)
+    if ad.is_undefined_primal(images):
+        return [_image_gradient(cotangent, kernel, padding), None]
+    return [None, _kernel_gradient_p.bind(images, cotangent, padding=padding)]
+
+
+def _transpose_kernel_gradient(
+    kernel: Any, images: Any, cotangent: Any, *, padding: int
+) -> list[Any]:
+    kernel = ad.instantiate_zeros(kernel)
+    if ad.is_undefined_primal(images):
+        return [_image_gradient(cotangent, kernel, padding), None]
+    return [None, _convolve_p.bind(images, kernel, padding=padding)]
+
+
+def _batch_over_tasks(
+    primitive: Primitive, operands: Sequence[jax.Array], axes: Sequence[Any], *, padding: int
+) -> tuple[jax.Array, int]:
+    left, right = batch_axis_first(operands, axes)
+    result = primitive.bind(lax.collapse(left, 0, 2), lax.collapse(right, 0, 2), padding=padding)
+    return result.reshape(*left.shape[:2], *result.shape[1:]), 0
+
+
+def _batch_convolve(
+    operands: Sequence[jax.Array], axes: Sequence[Any], *, padding: int
+) -> tuple[jax.Array, int]:
+    if axes[1] is not None:
+        return _batch_over_tasks(_convolve_p, operands, axes, padding=padding)
+    # One kernel for all: a single convolution over a larger batch of images.
+    images = jnp.moveaxis(operands[0], axes[0], 1)
+    result = _convolve_p.bind(lax.collapse(images, 1, 3), operands[1], padding=padding)
+    return result.reshape(*images.shape[:3], *result.shape[2:]), 1
+
+
+def _make_bilinear(primitive: Primitive, transpose: Callable[..., list[Any]]) -> None:
+    ad.defjvp(
+        primitive,
+        lambda tangent, _, right, **settings: primitive.bind(tangent, right, **settings),
+        lambda tangent, left, _, **settings: primitive.bind(left, tangent, **settings),
+    )
+    ad.primitive_transposes[primitive] = transpose
+
+
+_make_bilinear(_convolve_p, _transpose_convolve)
+_make_bilinear(_kernel_gradient_p, _transpose_kernel_gradient)
+batching.primitive_batchers[_convolve_p] = _batch_convolve
+batching.primitive_batchers[_kernel_gradient_p] = functools.partial(
+    _batch_over_tasks, _kernel_gradient_p
+)

@@ -1,0 +1,105 @@
+"""Batch norm fused with the linear map before it and the pooling after it.
+
+The layers here take no `train` flag. If the `batch_stats` collection is mutable they normalise by
+the batch and store its statistics there; if not, they normalise by what is stored.
+"""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from metalearn_jax.networks.convolution import convolve
+from metalearn_jax.networks.pooling import max_pool
+from metalearn_jax.networks.primitive import define_primitive, make_transposes
+
+EPSILON = 1e-5
+HE_FAN_OUT = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
+
+
+class ConvNorm(nn.Module):
+    """Convolution, batch norm and optional 2x2 max-pooling, which commutes with a ReLU."""
+
+    channels: int
+    size: int = 3
+    padding: int | None = None
+    stride: int = 1
+    pool: bool = False
+    kernel_init: nn.initializers.Initializer = nn.initializers.xavier_uniform()
+
+    @nn.compact
+    def __call__(self, images: jax.Array) -> jax.Array:
+        shape = (self.size, self.size, images.shape[-1], self.channels)
+        kernel = self.param("kernel", self.kernel_init, shape)
+        return normalise(
+            self,
+            lambda gain: convolve(images, kernel * gain, self.padding, self.stride),
+            self.channels,
+            self.pool,
+        )
+
+
+class DenseNorm(nn.Module):
+    """A linear layer and batch norm."""
+
+    channels: int
+
+    @nn.compact
+    def __call__(self, features: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", HE_FAN_OUT, (features.shape[-1], self.channels))
+        return normalise(self, lambda gain: (features @ kernel) * gain, self.channels, pool=False)
+
+
+def normalise(
+    module: nn.Module, linear: Callable[[jax.Array], jax.Array], channels: int, pool: bool
+) -> jax.Array:
+    """Batch norm of a linear layer, with its variables kept in the compact `module`.
+
+    `linear(gain)` is the layer's output times one gain per channel. Folding the gain into a kernel
+    lets pooling come first, so the elementwise work touches a quarter of the data.
+    """
+    scale = module.param("scale", nn.initializers.ones, (channels,))
+    bias = module.param("bias", nn.initializers.zeros, (channels,))
+    mean = module.variable("batch_stats", "mean", jnp.zeros, channels)
+    variance = module.variable("batch_stats", "var", jnp.ones, channels)
+    shrink = max_pool if pool else jnp.asarray
+
+    if module.is_initializing() or not module.is_mutable_collection("batch_stats"):
+        gain = scale * lax.rsqrt(variance.value + EPSILON)
+        outputs = shrink(linear(gain))
+        return outputs + _everywhere(bias - mean.value * gain, outputs)
+
+    # Pooling commutes with a positive gain only, so the scale's sign goes in before it.
+    sign = jnp.where(scale < 0, -1, 1).astype(scale.dtype)
+    outputs = linear(sign)
+    centre = _channel_mean(outputs)
+    mean.value = sign * centre
+    variance.value = _channel_mean(jnp.square(outputs - _everywhere(centre, outputs)))
+    gain = sign * scale * lax.rsqrt(variance.value + EPSILON)
+    outputs = shrink(outputs)
+    centred = outputs - _everywhere(centre, outputs)
+    return centred * _everywhere(gain, outputs) + _everywhere(bias, outputs)
+
+
+def _channel_mean(activations: jax.Array) -> jax.Array:
+    rows = activations.reshape(-1, activations.shape[-1])
+    return _sum_rows_p.bind(rows, rows=len(rows)) / len(rows)
+
+
+def _everywhere(values: jax.Array, like: jax.Array) -> jax.Array:
+    return _repeat_rows_p.bind(values, rows=like.size // len(values)).reshape(like.shape)
+
+
+# On CPU a sum over rows is several times faster as a matrix product than as a reduction. Every
+# broadcast becomes such a sum in the backward pass, so the two are primitives.
+_sum_rows_p = define_primitive(
+    "sum_rows",
+    lambda matrix, rows: matrix.sum(-2),
+    cpu=lambda matrix, rows: jnp.ones(rows, matrix.dtype) @ matrix,
+)
+_repeat_rows_p = define_primitive(
+    "repeat_rows", lambda values, rows: jnp.repeat(values[..., None, :], rows, axis=-2)
+)
+make_transposes(_sum_rows_p, _repeat_rows_p)

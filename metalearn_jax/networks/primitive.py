@@ -1,0 +1,73 @@
+"""Registration of JAX primitives that are defined by ordinary JAX functions."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+
+def define_primitive(
+    name: str, plain: Callable[..., jax.Array], cpu: Callable[..., jax.Array] | None = None
+) -> Primitive:
+    """Returns a primitive that lowers to `cpu` on CPUs and to `plain` everywhere else.
+
+    Autodiff cannot see inside it, so the caller's derivative rules decide which kernels run.
+    """
+    primitive = Primitive(name)
+
+    def result_type(*operands: Any, **settings: Any) -> jax.core.ShapedArray:
+        shapes = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
+        result = jax.eval_shape(functools.partial(plain, **settings), *shapes)
+        return jax.core.ShapedArray(result.shape, result.dtype)
+
+    @functools.cache
+    def compiled(**settings: Any) -> Callable[..., jax.Array]:
+        return jax.jit(functools.partial(primitive.bind, **settings))
+
+    def run_eagerly(*operands: jax.Array, **settings: Any) -> jax.Array:
+        with jax.disable_jit(False):
+            return compiled(**settings)(*operands)
+
+    primitive.def_abstract_eval(result_type)
+    primitive.def_impl(run_eagerly)
+    mlir.register_lowering(primitive, mlir.lower_fun(plain, multiple_results=False))
+    if cpu is not None:
+        lowering = mlir.lower_fun(cpu, multiple_results=False)
+        mlir.register_lowering(primitive, lowering, platform="cpu")
+    return primitive
+
+
+def batch_axis_first(operands: Sequence[jax.Array], axes: Sequence[int | None]) -> list[jax.Array]:
+    """Moves the axis that `vmap` maps to the front, and gives one to operands that lack it."""
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(operand.shape[axis] for operand, axis in pairs if axis is not None)
+    return [batching.bdim_at_front(operand, axis, size) for operand, axis in pairs]
+
+
+def make_transposes(one: Primitive, other: Primitive) -> None:
+    """Declares two primitives linear in their first operand, and each the transpose of the other.
+
+    They share their settings and their other operands, and must accept extra leading axes.
+    """
+    _make_linear(one, other)
+    _make_linear(other, one)
+
+
+def _make_linear(primitive: Primitive, transposed: Primitive) -> None:
+    def jvp(primals: Sequence[Any], tangents: Sequence[Any], **settings: Any) -> tuple[Any, Any]:
+        tangent = primitive.bind(ad.instantiate_zeros(tangents[0]), *primals[1:], **settings)
+        return primitive.bind(*primals, **settings), tangent
+
+    def transpose(cotangent: Any, _: Any, *fixed: Any, **settings: Any) -> list[Any]:
+        result = transposed.bind(ad.instantiate_zeros(cotangent), *fixed, **settings)
+        return [result, *[None] * len(fixed)]
+
+    def batch(operands: Sequence[Any], axes: Sequence[Any], **settings: Any) -> tuple[Any, int]:
+        return primitive.bind(*batch_axis_first(operands, axes), **settings), 0
+
+    ad.primitive_jvps[primitive] = jvp
+    ad.primitive_transposes[primitive] = transpose
+    batching.primitive_batchers[primitive] = batch
