@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 # XLA's YNNPACK fusions run these convolutions at about half the speed of its Eigen kernels.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _ACCELERATOR_CHUNK = 32
 
 

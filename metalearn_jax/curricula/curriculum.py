@@ -65,7 +65,7 @@ def hard_tasks(share: float = 1 / 6) -> Curriculum:
 
 def log_weights(hardness: jax.Array, emphasis: ArrayLike) -> jax.Array:
     """The logarithm of Eq. 8, finite for a hardness of zero or infinity."""
-    return emphasis * jnp.log(jnp.clip(hardness, *_SCORE_RANGE))
+    return jnp.log(jnp.clip(hardness, *_SCORE_RANGE)) * emphasis
 
 
 def task_weights(hardness: jax.Array, emphasis: ArrayLike) -> jax.Array:

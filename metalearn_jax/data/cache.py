@@ -20,6 +20,14 @@ def cache_directory() -> Path:
     return Path(os.environ.get("METALEARN_CACHE") or base / "metalearn_jax")
 
 
+def cached_json(source: object, compute: Callable[[], dict[str, str]]) -> dict[str, str]:
+    """What `compute` returns for `source`, computed only the first time."""
+    path = _cache_path(source).with_suffix(".json")
+    if not path.exists():
+        write_json(path, compute())
+    return json.loads(path.read_bytes())
+
+
 def cached_image_set(
     name: str,
     counts: Mapping[str, int],
@@ -36,8 +44,7 @@ def cached_image_set(
         source: any JSON value that changes whenever the images would.
         decode: yields every image, class by class.
     """
-    key = json.dumps([_CACHE_VERSION, name, counts, image_size, source])
-    pixels = cache_directory() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npy"
+    pixels = _cache_path([name, counts, image_size, source]).with_suffix(".npy")
     record = pixels.with_suffix(".json")
     sizes = np.array(list(counts.values()), np.int32)
     if not (pixels.exists() and record.exists()):
@@ -60,3 +67,8 @@ def cached_image_set(
         superclasses=tuple(label.rpartition("/")[0] or None for label in counts),
         fingerprint=json.loads(record.read_bytes())["fingerprint"],
     )
+
+
+def _cache_path(source: object) -> Path:
+    key = json.dumps([_CACHE_VERSION, source])
+    return cache_directory() / hashlib.sha256(key.encode()).hexdigest()[:32]

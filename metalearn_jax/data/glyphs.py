@@ -16,69 +16,76 @@ import PIL
 from matplotlib.ft2font import FT2Font
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
-from metalearn_jax.data.cache import cached_image_set
+from metalearn_jax.data.cache import cached_image_set, cached_json
 from metalearn_jax.data.image_set import ImageSet
 
 DEFAULT_SIZE = 28
 
 _SCRIPTS = (
     *("LATIN", "GREEK", "CYRILLIC", "ARMENIAN", "GEORGIAN", "HEBREW"),
-    *("ARABIC", "LAO", "CANADIAN", "TIFINAGH", "NKO"),
+    *("ARABIC", "LAO", "TIFINAGH", "NKO"),
 )
-_CLASSES_PER_SCRIPT = 45
 _SAMPLES_PER_CLASS = 40
 _SPLIT_CYCLE = ("train", "val", "train", "test", "train")
 _CANVAS = 64
-# Two characters look alike if, in any two fonts, their blurred shapes correlate this well.
-_LOOK_ALIKE = 0.9
+# Two characters look alike if, in any two fonts, their blurred shapes correlate this well,
+# as drawn or stretched to a square.
+_LOOK_ALIKE = 0.8
 
 
 def glyph_split(split: str, image_size: int = DEFAULT_SIZE) -> ImageSet:
     """Draws one split, or opens it from the cache. Every split holds every script."""
-    drawings = {
-        character: shapes
-        for characters in _distinct_characters().values()
-        for place, (character, shapes) in enumerate(characters.items())
+    source = f"glyphs-{matplotlib.__version__}-{PIL.__version__}"
+    characters = [
+        character
+        for script in cached_json(source, _distinct_characters).values()
+        for place, character in enumerate(script)
         if _SPLIT_CYCLE[place % len(_SPLIT_CYCLE)] == split
-    }
+    ]
 
     def draw() -> Iterator[np.ndarray]:
-        for character, shapes in drawings.items():
-            rng = np.random.default_rng(ord(character))
+        for character in characters:
+            shapes, rng = _shapes(character), np.random.default_rng(ord(character))
             for sample in range(_SAMPLES_PER_CLASS):
                 yield _distorted(shapes[sample % len(shapes)], image_size, rng)
 
-    counts = {f"{_script(c).lower()}/U+{ord(c):04X}": _SAMPLES_PER_CLASS for c in drawings}
-    source = ["glyphs", matplotlib.__version__, PIL.__version__]
+    counts = {f"{_script(c).lower()}/U+{ord(c):04X}": _SAMPLES_PER_CLASS for c in characters}
     return cached_image_set(split, counts, image_size, source, draw)
 
 
-@functools.cache
-def _distinct_characters() -> dict[str, dict[str, list[Image.Image]]]:
-    """Each script's characters in every font that has them, less those like an earlier one.
+def _distinct_characters() -> dict[str, str]:
+    """The letters of each script, less those that look like an earlier letter of any script.
 
     Keeping one of each group of look-alikes (Latin A, Greek Alpha, Cyrillic A) stops a shape from
     being both a training and a test class, or two classes of one task.
     """
+    kept = dict.fromkeys(_SCRIPTS, "")
+    seen: list[np.ndarray] = []
+    for character in sorted(filter(_is_plain_letter, _fonts_by_character())):
+        if _script(character) not in kept:
+            continue
+        shapes = _shapes(character)
+        stretched = [shape.crop(shape.getbbox()) for shape in shapes]
+        signatures = np.stack([_signature(form) for form in [*shapes, *stretched]])
+        if all((signatures @ other.T).max() < _LOOK_ALIKE for other in seen):
+            kept[_script(character)] += character
+            seen.append(signatures)
+    return kept
+
+
+@functools.cache
+def _fonts_by_character() -> dict[str, list[ImageFont.FreeTypeFont]]:
     folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
-    fonts_of: dict[str, list[ImageFont.FreeTypeFont]] = collections.defaultdict(list)
+    fonts = collections.defaultdict(list)
     for path in sorted([*folder.glob("DejaVu*.ttf"), *folder.glob("STIXGeneral*.ttf")]):
         font = ImageFont.truetype(path, _CANVAS * 3 // 4, layout_engine=ImageFont.Layout.BASIC)
         for code in FT2Font(str(path)).get_charmap():
-            fonts_of[chr(code)].append(font)
+            fonts[chr(code)].append(font)
+    return fonts
 
-    kept: dict[str, dict[str, list[Image.Image]]] = {script: {} for script in _SCRIPTS}
-    seen: list[np.ndarray] = []
-    for character in sorted(filter(_is_plain_letter, fonts_of)):
-        siblings = kept.get(_script(character))
-        if siblings is None or len(siblings) == _CLASSES_PER_SCRIPT:
-            continue
-        shapes = [_drawn(character, font) for font in fonts_of[character]]
-        signatures = np.stack([_signature(shape) for shape in shapes])
-        if all((signatures @ other.T).max() < _LOOK_ALIKE for other in seen):
-            siblings[character] = shapes
-            seen.append(signatures)
-    return kept
+
+def _shapes(character: str) -> list[Image.Image]:
+    return [_drawn(character, font) for font in _fonts_by_character()[character]]
 
 
 def _script(character: str) -> str:
@@ -102,7 +109,7 @@ def _drawn(character: str, font: ImageFont.FreeTypeFont) -> Image.Image:
 
 
 def _signature(shape: Image.Image) -> np.ndarray:
-    small = shape.reduce(4).filter(ImageFilter.GaussianBlur(0.5))
+    small = shape.resize((16, 16)).filter(ImageFilter.GaussianBlur(0.7))
     pixels = np.asarray(small, np.float32).ravel()
     pixels = pixels - pixels.mean()
     return pixels / max(float(np.linalg.norm(pixels)), 1.0)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from flax import serialization
 
 from metalearn_jax.data.tasks import Task
 from metalearn_jax.learners.contract import Learner, LearnerState
@@ -39,7 +40,7 @@ def audit(learner: Learner, state: LearnerState, task: Task, seed: int = 0) -> L
     task.support.check()
     rng = np.random.default_rng(seed)
     images = np.asarray(task.query.images)
-    before = jax.tree.map(np.array, state)
+    before = serialization.to_bytes(state)
 
     def adapted() -> Callable[[np.ndarray], np.ndarray]:
         fitted = learner.adapt(state, task.support)
@@ -62,9 +63,7 @@ def audit(learner: Learner, state: LearnerState, task: Task, seed: int = 0) -> L
     def change(logits: np.ndarray) -> float:
         return float(np.abs(logits - baseline).max() / max(np.abs(baseline).max(), 1e-12))
 
-    unchanged = jax.tree.structure(before) == jax.tree.structure(state) and jax.tree.all(
-        jax.tree.map(np.array_equal, before, state)
-    )
+    unchanged = serialization.to_bytes(state) == before
     return Leakage(change(among_noise), change(shuffled), change(repeated), not unchanged)
 
 

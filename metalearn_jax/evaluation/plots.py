@@ -64,11 +64,21 @@ def plot_generated_features(
     handles = []
     for index, (reals, made, seeds) in enumerate(zip(*groups, strict=True)):
         colour = f"C{index % 10}"
-        axes.scatter(*reals.T, s=14, color=colour, alpha=0.25, linewidths=0)
+        axes.scatter(reals[:, 0], reals[:, 1], s=14, color=colour, alpha=0.25, linewidths=0)
         for shot, own in enumerate(np.split(made, len(seeds))):
             marker = _MARKERS[shot % len(_MARKERS)]
-            axes.scatter(*own.T, s=22, color=colour, marker=marker, linewidths=0, zorder=2)
-            axes.scatter(*seeds[shot], s=130, color=colour, marker=marker, edgecolors="k", zorder=3)
+            axes.scatter(
+                own[:, 0], own[:, 1], s=22, color=colour, marker=marker, linewidths=0, zorder=2
+            )
+            axes.scatter(
+                seeds[shot, 0],
+                seeds[shot, 1],
+                s=130,
+                color=colour,
+                marker=marker,
+                edgecolors="k",
+                zorder=3,
+            )
         handles.append(Line2D([], [], color=colour, linewidth=6))
     for style in ({"alpha": 0.25, "ms": 4}, {"ms": 5}, {"ms": 11, "mec": "k"}):
         handles.append(Line2D([], [], color="grey", marker="o", linestyle="", **style))

@@ -94,7 +94,7 @@ _ALWAYS_APPLY = ("hierarchy", "image_size", "chunk_size")
 
 
 def choose(setting: str, name: str | None, choices: Mapping[str, _Choice]) -> _Choice:
-    if name not in choices:
+    if name is None or name not in choices:
         raise InputError(f"Unknown {setting} {name!r}; choose from {', '.join(choices)}.")
     return choices[name]
 

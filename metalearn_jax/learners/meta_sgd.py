@@ -47,6 +47,6 @@ def meta_sgd(
         optimizer = optax.stateless(
             lambda gradients, _: jax.tree.map(lambda slope, rate: -rate * slope, gradients, rates)
         )
-        return with_optimizer(optimizer).adapt(state, support, key, training)
+        return with_optimizer(inner_optimizer=optimizer).adapt(state, support, key, training)
 
     return base._replace(init=init, adapt=adapt)

@@ -79,7 +79,8 @@ def _cpu_kernel_gradient(images: jax.Array, cotangent: jax.Array, padding: int) 
     def gradient(images: jax.Array, cotangent: jax.Array) -> jax.Array:
         # The barrier stops XLA from folding the transposes back into the convolution's layout.
         operands = images.transpose(3, 1, 2, 0), cotangent.transpose(1, 2, 0, 3)
-        return _plain(*lax.optimization_barrier(operands), padding)
+        left, right = lax.optimization_barrier(operands)
+        return _plain(left, right, padding)
 
     # A branch that is always taken, though XLA cannot tell. It keeps the transposes from being
     # fused into the loops that produce their operands, where they are six times slower.

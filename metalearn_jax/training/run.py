@@ -83,7 +83,7 @@ class Run:
         started = time.perf_counter()
         for first in range(0, len(stretch.updates), ROUND_LENGTH):
             updates = stretch.updates[first : first + ROUND_LENGTH]
-            state, report = run_round(state, updates, self._weakest_classes)
+            state, report = run_round(state, updates, self._weakest_classes.tolist())
             self._require_finite(report.losses)
             if is_meta:
                 self._weakest_classes = report.weakest_classes.ravel()

@@ -1,0 +1,29 @@
+import os
+import tempfile
+
+import jax
+import pytest
+
+from metalearn_jax import data
+
+# The tests spend their time compiling small programs, so they ask LLVM for little optimisation.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=1"
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache():
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("METALEARN_CACHE", folder)
+        yield
+
+
+@pytest.fixture(scope="session")
+def glyphs(private_cache):
+    return data.load_dataset("glyphs", image_size=16)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
