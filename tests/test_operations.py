@@ -62,14 +62,14 @@ def assert_same_under_transformations(tuned, plain, *operands):
 
 @pytest.mark.parametrize(
     ("height", "width", "size", "padding", "stride"),
-    [(6, 6, 3, 1, 1), (7, 5, 3, 0, 1), (1, 1, 3, 1, 1), (4, 5, 1, 1, 1), (9, 8, 5, 2, 2)],
+    [(6, 6, 3, 1, 1), (7, 5, 3, 0, 1), (1, 1, 3, 1, 1), (5, 4, 1, 1, 1), (9, 8, 5, 2, 2)],
 )
 def test_convolution(height, width, size, padding, stride):
     assert_same_under_transformations(
         lambda x, w: networks.convolve(x, w, padding, stride),
         lambda x, w: plain_convolve(x, w, padding, stride),
         normal(0, 2, height, width, 3),
-        normal(1, size, size, 3, 4),
+        normal(1, size, size, 3, 5),
     )
 
 

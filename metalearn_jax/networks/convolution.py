@@ -1,7 +1,7 @@
-"""A convolution whose derivatives of every order stay on XLA's fast CPU kernel.
+"""A convolution whose derivatives of every order stay on fast kernels.
 
-Inside a loop, XLA's CPU back end is fast only for NHWC/HWIO/NHWC convolutions, and autodiff emits
-other layouts. Here the convolution and its kernel gradient are two bilinear primitives whose
+Autodiff of `lax.conv` emits layouts for which XLA has no fast CPU kernel inside a loop.
+Here the convolution and its kernel gradient are two bilinear primitives whose
 derivatives are again those two, so nothing else is ever emitted. Both carry a leading task axis,
 which is how `vmap` over per-task kernels reaches the lowering of each platform.
 """
@@ -17,6 +17,7 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
+from metalearn_jax.networks import cpu_kernels
 from metalearn_jax.networks.primitive import batch_axis_first, define_primitive
 
 
@@ -59,12 +60,6 @@ def _strided(images: jax.Array, kernel: jax.Array, padding: int, stride: int) ->
     return convolve(blocks_to_channels(images), kernel, padding=0)[:, :rows, :columns]
 
 
-def _plain(images: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
-    return lax.conv_general_dilated(
-        images, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
-
-
 def _plain_kernel_gradient(images: jax.Array, cotangent: jax.Array, padding: int) -> jax.Array:
     return lax.conv_general_dilated(
         images,
@@ -73,24 +68,6 @@ def _plain_kernel_gradient(images: jax.Array, cotangent: jax.Array, padding: int
         [(padding, padding)] * 2,
         dimension_numbers=("CHWN", "IHWO", "HWNC"),
     )
-
-
-def _cpu_kernel_gradient(images: jax.Array, cotangent: jax.Array, padding: int) -> jax.Array:
-    def gradient(images: jax.Array, cotangent: jax.Array) -> jax.Array:
-        # The barrier stops XLA from folding the transposes back into the convolution's layout.
-        operands = images.transpose(3, 1, 2, 0), cotangent.transpose(1, 2, 0, 3)
-        left, right = lax.optimization_barrier(operands)
-        return _plain(left, right, padding)
-
-    # A branch that is always taken, though XLA cannot tell. It keeps the transposes from being
-    # fused into the loops that produce their operands, where they are six times slower.
-    return lax.cond(
-        lax.optimization_barrier(jnp.bool_(True)),
-        gradient,
-        lambda *operands: jnp.zeros_like(gradient(*operands)),
-        images,
-        cotangent,
-    ).transpose(1, 2, 0, 3)
 
 
 def _all_tasks_at_once(operation: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
@@ -111,11 +88,13 @@ def _task_by_task(operation: Callable[..., jax.Array]) -> Callable[..., jax.Arra
     return lowered
 
 
-_convolve_p = define_primitive("convolve", _all_tasks_at_once(_plain), _task_by_task(_plain))
+_convolve_p = define_primitive(
+    "convolve", _all_tasks_at_once(cpu_kernels.plain_convolve), _task_by_task(cpu_kernels.convolve)
+)
 _kernel_gradient_p = define_primitive(
     "convolve_kernel_gradient",
     _all_tasks_at_once(_plain_kernel_gradient),
-    _task_by_task(_cpu_kernel_gradient),
+    _task_by_task(cpu_kernels.kernel_gradient),
 )
 
 
