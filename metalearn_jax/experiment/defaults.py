@@ -34,7 +34,7 @@ LEARNER_DEFAULTS: dict[str, dict[str, Any]] = {
         "inner_rate": 0.05,
         "inner_optimizer": "sgd",
     },
-    "meta_sgd": {**_FULL_INNER_LOOP, "inner_steps": 1, "test_inner_steps": 1, "inner_rate": 0.05},
+    "meta_sgd": {**_FULL_INNER_LOOP, "inner_steps": 1, "test_inner_steps": 1, "inner_rate": 0.2},
     "mtl": {
         **_INNER_LOOP,
         "backbone": "conv4_64",

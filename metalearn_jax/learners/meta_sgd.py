@@ -16,7 +16,7 @@ from metalearn_jax.learners.maml import Selector, adapted_parameters, everything
 
 def meta_sgd(
     network: nn.Module,
-    initial_rate: float = 0.05,
+    initial_rate: float = 0.2,
     *,
     inner_steps: int = 1,
     adapts: Selector = everything,
