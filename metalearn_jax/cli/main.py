@@ -97,12 +97,9 @@ def main() -> None:
     app.run(lambda _: run(sys.argv[1:]), argv=sys.argv[:1])
 
 
-def _dispatch(name: str, arguments: Sequence[str]) -> None:
-    command = choose("command", name, _COMMANDS)
-    values = _define_flags(command, with_defaults=name == "train")
-    if {"-h", "--help"} & set(arguments):
-        print(f"metalearn {name}: {command.about}\n{values.get_help(include_special_flags=False)}")
-        return
+def parse(name: str, arguments: Sequence[str]) -> dict[str, Any]:
+    """The flags that `arguments` give to a command."""
+    values = _define_flags(name)
     try:
         _, *stray = values([name, *arguments])
     except flags.Error as error:
@@ -111,20 +108,27 @@ def _dispatch(name: str, arguments: Sequence[str]) -> None:
         raise InputError(f"Unexpected argument {stray[0]!r}; write flags as --name=value.")
     if not values.workdir:
         raise InputError("No work directory is given; add --workdir=DIR.")
-    command.run(**{flag: values[flag].value for flag in values if values[flag].present})
+    return {flag: values[flag].value for flag in values if values[flag].present}
 
 
-def _define_flags(command: _Command, with_defaults: bool) -> flags.FlagValues:
-    values = flags.FlagValues()
+def _dispatch(name: str, arguments: Sequence[str]) -> None:
+    command = choose("command", name, _COMMANDS)
+    if {"-h", "--help"} & set(arguments):
+        listing = _define_flags(name).get_help(include_special_flags=False)
+        print(f"metalearn {name}: {command.about}\n{listing}")
+    else:
+        command.run(**parse(name, arguments))
+
+
+def _define_flags(name: str) -> flags.FlagValues:
+    command, values = _COMMANDS[name], flags.FlagValues()
     where = {"flag_values": values, "module_name": "flags"}
-    for name, help in {
-        "workdir": "The folder of checkpoints and results.",
-        **command.own_flags,
-    }.items():
-        _DEFINERS[str](name, None, help, **where)
+    own_flags = {"workdir": "The folder of checkpoints and results.", **command.own_flags}
+    for flag, help in own_flags.items():
+        _DEFINERS[str](flag, None, help, **where)
     for field in dataclasses.fields(Settings):
         if field.name in command.settings:
             kind: Any = (typing.get_args(field.type) or [field.type])[0]
-            default = field.default if with_defaults else None
+            default = field.default if name == "train" else None
             _DEFINERS[kind](field.name, default, field.metadata["help"], **where)
     return values

@@ -20,6 +20,7 @@ Selector = Callable[[str], bool]
 
 
 def everything(path: str) -> bool:
+    """Adapts the whole backbone and the head."""
     return True
 
 

@@ -47,6 +47,7 @@ class MetaGradient(NamedTuple):
 
 
 def start_training(state: LearnerState, optimizer: optax.GradientTransformation) -> TrainState:
+    """The state before the first update."""
     return TrainState(state, optimizer.init(state.params), jnp.zeros((), jnp.int32))
 
 
