@@ -28,6 +28,7 @@ from metalearn_jax.training.rounds import ROUND_LENGTH, compile_rounds, meta_rou
 _HEADLINE = Settings(learner="meta_sgd", curriculum="co_tham_hsic", augmentation="none")
 WORKLOADS: dict[str, dict[str, Any]] = {
     "meta_sgd_1shot": {},
+    "meta_sgd_1shot_vmapped": {"chunk_size": 4},
     "meta_sgd_5shot": {"shots": 5},
     "meta_sgd_transductive": {"batch_norm": "transductive"},
     "maml_1shot": {"learner": "maml", "curriculum": "uniform"},
@@ -43,7 +44,7 @@ _REPEATS = flags.DEFINE_integer("repeats", 7, "Timed rounds of each side.", 1)
 def compare(settings: Any, images: data.ImageSet) -> str:
     learner, plan = build.build_learner(settings), build.build_plan(settings)
     curriculum = build.build_curriculum(settings)
-    optimizer = build.build_optimizer(settings, settings.learning_rate, plan.tasks)
+    optimizer, _ = build.build_optimizers(settings, plan)
     episodes = data.Episodes(images, plan.shape)
     pixels, key, size = jax.device_put(images.images), jax.random.key(0), plan.tasks_per_batch
 

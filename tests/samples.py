@@ -94,6 +94,7 @@ def image_set(counts, superclasses=None, name="train", size=4):
         starts=np.cumsum(counts, dtype=np.int32) - counts,
         counts=counts,
         superclasses=tuple(superclasses or [None] * len(counts)),
+        digests=tuple(f"{name}{index}" for index in range(len(counts))),
         fingerprint=name,
     )
 

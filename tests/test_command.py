@@ -70,8 +70,8 @@ def test_evaluate_repeats_the_test_and_can_choose_its_difficulty(finished, capsy
 
 def test_evaluate_on_other_data_leaves_out_classes_that_training_saw(finished, tmp_path, capsys):
     _, workdir = finished
-    shutil.copytree(workdir.parent / "shapes/train", tmp_path / "test")
-    assert "names of its training" in refusal(
+    shutil.copytree(workdir.parent / "shapes/train", tmp_path / "test/renamed")
+    assert "share names or images" in refusal(
         capsys, "evaluate", f"--workdir={workdir}", f"--data={tmp_path}"
     )
     shutil.copytree(workdir.parent / "shapes/test", tmp_path / "test", dirs_exist_ok=True)
@@ -95,6 +95,41 @@ def test_a_workdir_that_holds_another_experiment_is_left_alone(finished, tmp_pat
     assert "generates no features" in refusal(capsys, "tsne", f"--workdir={workdir}")
 
 
+def test_a_run_that_diverged_at_once_frees_its_workdir(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_folders(tmp_path / "data")
+    flags = ["train", *SMALL, "--data=~/data", "--workdir=~/run", "--learner=protonet"]
+    assert run([*flags, "--optimizer=sgd", "--learning_rate=1e38", "--tasks=16"]) == 1
+    assert "non-finite in epoch 1" in capsys.readouterr().err
+    assert run(flags) == 0
+    assert (tmp_path / "run/result.json").exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+def test_a_flagfile_in_another_encoding_is_named(tmp_path, capsys, encoding):
+    (tmp_path / "flags").write_text("--ways=2", encoding)
+    assert "plain UTF-8" in refusal(capsys, "train", f"--flagfile={tmp_path / 'flags'}")
+
+
+def test_stepped_decay_follows_the_epochs_of_the_whole_run():
+    settings = experiment.Settings(
+        learner="dtn",
+        tasks=12,
+        schedule="15A-1M-4A-1M-3A-2M-3A-2M",
+        optimizer="sgd",
+        learning_rate=1.0,
+        rate_decay="steps",
+        weight_decay=0.0,
+    )
+    settings = defaults.with_defaults(settings)
+    optimizer, _ = build.build_optimizers(settings, build.build_plan(settings))
+    state, rates = optimizer.init(1.0), []
+    for _ in range(6):
+        update, state = optimizer.update(jax.numpy.ones(()), state, 1.0)
+        rates.append(-update)
+    assert rates == pytest.approx([1, 0.4, 0.4, 0.16, 0.16, 0.064])
+
+
 def spoil_image(root):
     (root / "test/test_1/3.png").write_text("<html>")
 
@@ -112,6 +147,11 @@ def empty_class(root):
         (spoil_image, [], "3.png' (not an image); replace"),
         (empty_class, [], "'test_2' of the test split has 0 images and a task needs 4"),
         (lambda root: (root / "val/val_0").rename(root / "val/TRAIN_1"), [], "both train and val"),
+        (lambda root: (root / "test/new").symlink_to(root / "val/val_0"), [], "both val and test"),
+        (None, ["--learner=mtl"], "none comes first"),
+        (None, ["--auxiliary_ratio=2"], "auxiliary_ratio has no effect"),
+        (None, ["--schedule=at", "--seed=-1"], "seed is -1"),
+        (None, [f"--hierarchy={__file__}"], "lists none of the classes"),
         (None, ["--ways=5"], "has 4 classes and a task needs 5"),
         (None, ["--curriculum=se_tham"], "need a hierarchy"),
         (None, ["--curriculum=co_tham_hsic", "--tasks_per_batch=1"], "one task per batch"),
@@ -172,7 +212,7 @@ def test_the_other_learners_train_from_the_command(tmp_path, flags):
     if "dtn" in flags:
         shutil.rmtree(root / "train")
         assert run(["tsne", f"--workdir={workdir}"]) == 0
-        assert Image.open(workdir / "tsne_test_3way_1shot_seed0.png").width > 500
+        assert Image.open(workdir / "tsne_data_test_3way_1shot_seed0.png").width > 500
 
 
 @pytest.mark.parametrize("learner_name", defaults.LEARNER_DEFAULTS)
@@ -182,7 +222,7 @@ def test_every_curriculum_fits_every_learner(glyphs, learner_name):
         settings = experiment.Settings(learner=learner_name, curriculum=curriculum)
         settings = defaults.with_defaults(settings)
         learner, plan = build.build_learner(settings), build.build_plan(settings)
-        optimizer = build.build_optimizer(settings, 0.1, 10)
+        optimizer, _ = build.build_optimizers(settings, plan)
         rounds = meta_rounds(
             learner, optimizer, build.build_curriculum(settings), glyphs.train, plan
         )

@@ -84,6 +84,11 @@ def test_every_kind_of_image_becomes_square_rgb(tmp_path, image, expected):
     np.testing.assert_array_equal(found, np.full((4, 4, 3), expected))
 
 
+def test_a_16_bit_pgm_keeps_its_range(tmp_path):
+    (tmp_path / "scan.pgm").write_bytes(b"P5 1 1 65535 \x80\x00")
+    assert data.read_image(tmp_path / "scan.pgm", 1).tolist() == [[[128, 128, 128]]]
+
+
 def test_photos_are_turned_upright(tmp_path):
     upright, exif = np.arange(48, dtype=np.uint8).reshape(4, 4, 3), Image.Exif()
     exif[0x0112] = 6

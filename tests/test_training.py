@@ -32,7 +32,14 @@ def test_interrupted_and_resumed_equals_uninterrupted(glyphs, tmp_path):
         optimizer = optax.adam(optax.cosine_decay_schedule(1e-2, 60))
         learner = LEARNERS["dtn"](Tiny())
         return training.train(
-            learner, glyphs, plan, optimizer, curriculum, workdir=workdir, progress=False
+            learner,
+            glyphs,
+            plan,
+            optimizer,
+            curriculum,
+            workdir=workdir,
+            resume=True,
+            progress=False,
         )
 
     whole = run(tmp_path / "whole")
@@ -59,7 +66,11 @@ def test_the_best_state_is_chosen_on_validation_and_test_is_never_read(glyphs, t
     )
     chex.assert_trees_all_equal(training.load_state(tmp_path / "best.msgpack"), trained.state)
     with pytest.raises(InputError, match="another experiment"):
-        training.train(learner, blind, dataclasses.replace(PLAN, seed=1), workdir=tmp_path)
+        training.train(
+            learner, blind, dataclasses.replace(PLAN, seed=1), workdir=tmp_path, resume=True
+        )
+    with pytest.raises(InputError, match="set resume"):
+        training.train(learner, blind, PLAN, workdir=tmp_path)
 
 
 def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(glyphs, tmp_path):

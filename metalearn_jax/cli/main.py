@@ -23,6 +23,7 @@ from metalearn_jax.experiment.defaults import choose
 from metalearn_jax.experiment.results import summary
 from metalearn_jax.experiment.workdir import RESULT
 
+_FLAGFILE_ENCODING = "The flagfile is not plain UTF-8; save it as UTF-8 without a byte-order mark."
 _DEFINERS: dict[type, Callable[..., Any]] = {
     str: flags.DEFINE_string,
     int: flags.DEFINE_integer,
@@ -104,6 +105,10 @@ def parse(name: str, arguments: Sequence[str]) -> dict[str, Any]:
         _, *stray = values([name, *arguments])
     except flags.Error as error:
         raise InputError(f"{error}; see `metalearn {name} --help`.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(_FLAGFILE_ENCODING) from error
+    if any(argument.startswith("\ufeff") for argument in stray):
+        raise InputError(_FLAGFILE_ENCODING)
     if stray:
         raise InputError(f"Unexpected argument {stray[0]!r}; write flags as --name=value.")
     if not values.workdir:

@@ -12,7 +12,7 @@ from metalearn_jax.data.image_set import ImageSet
 from metalearn_jax.files import replacing, write_json
 
 # Part of every key: raise it when the same source would decode to other pixels.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 def cache_directory() -> Path:
@@ -47,28 +47,39 @@ def cached_image_set(
     pixels = _cache_path([name, counts, image_size, source]).with_suffix(".npy")
     record = pixels.with_suffix(".json")
     sizes = np.array(list(counts.values()), np.int32)
+    starts = np.cumsum(sizes, dtype=np.int32) - sizes
     if not (pixels.exists() and record.exists()):
         shape = (int(sizes.sum()), image_size, image_size, 3)
-        digest = hashlib.sha256(json.dumps([counts, image_size]).encode())
+        hashes = []
         with replacing(pixels) as scratch, scratch.open("wb") as file:
             header = {"descr": "|u1", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
             for image in decode():
                 content = image.tobytes()
                 file.write(content)
-                digest.update(content)
-        write_json(record, {"fingerprint": digest.hexdigest()[:16]})
+                hashes.append(_digest(content))
+        digests = [
+            _digest("".join(sorted(hashes[start : start + size])).encode())
+            for start, size in zip(starts, sizes, strict=True)
+        ]
+        fingerprint = _digest(json.dumps([counts, hashes]).encode())
+        write_json(record, {"fingerprint": fingerprint, "digests": digests})
+    stored = json.loads(record.read_bytes())
     return ImageSet(
         name=name,
         images=np.load(pixels, mmap_mode="r"),
         classes=tuple(counts),
-        starts=np.cumsum(sizes, dtype=np.int32) - sizes,
+        starts=starts,
         counts=sizes,
         superclasses=tuple(label.rpartition("/")[0] or None for label in counts),
-        fingerprint=json.loads(record.read_bytes())["fingerprint"],
+        digests=tuple(stored["digests"]),
+        fingerprint=stored["fingerprint"],
     )
 
 
 def _cache_path(source: object) -> Path:
-    key = json.dumps([_CACHE_VERSION, source])
-    return cache_directory() / hashlib.sha256(key.encode()).hexdigest()[:32]
+    return cache_directory() / _digest(json.dumps([_CACHE_VERSION, source]).encode())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -40,7 +40,8 @@ def unreadable(path: str | Path, reason: object) -> InputError:
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these at 255.
+    # Pillow's own conversion would clip 16-bit pixels at 255.
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("32-bit pixels have no fixed range, so save it with 8 or 16 bits")

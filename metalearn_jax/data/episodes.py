@@ -77,6 +77,7 @@ def random_classes(images: ImageSet, ways: int) -> ClassDraw:
 
 def random_stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
     """A generator that depends on its arguments alone."""
+    require_at_least(0, seed=seed)
     return np.random.default_rng([seed, zlib.crc32(purpose.encode()), index])
 
 
@@ -96,7 +97,6 @@ class Episodes:
         sampler: Sampler = random_classes,
         reference_pairs: int = 0,
     ) -> None:
-        require_at_least(0, seed=seed)
         shape.check(images)
         self.images, self.shape, self.seed = images, shape, seed
         self._draw_classes = sampler(images, shape.ways)

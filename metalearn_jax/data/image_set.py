@@ -1,7 +1,8 @@
 """Images grouped by class, and a data set as three such groups."""
 
 import dataclasses
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self
 
 import chex
@@ -21,6 +22,7 @@ class ImageSet:
         starts: the first row of each class.
         counts: the number of images of each class.
         superclasses: the superclass of each class, or None where it is unknown.
+        digests: a hash of the images of each class, which finds its copies under other names.
         fingerprint: a hash of the pixels and class names.
     """
 
@@ -30,12 +32,22 @@ class ImageSet:
     starts: np.ndarray
     counts: np.ndarray
     superclasses: tuple[str | None, ...]
+    digests: tuple[str, ...]
     fingerprint: str
 
     def __post_init__(self) -> None:
         chex.assert_rank(self.images, 4)
         chex.assert_type(self.images, np.uint8)
         chex.assert_shape([self.starts, self.counts], (len(self.classes),))
+
+    def among(self, classes: Iterable[str], digests: Iterable[str]) -> list[str]:
+        """The classes here that have one of those names, in any letter case, or those images."""
+        names, known = {name.casefold() for name in classes}, set(digests)
+        return [
+            name
+            for name, digest, count in zip(self.classes, self.digests, self.counts, strict=True)
+            if name.casefold() in names or (count and digest in known)
+        ]
 
     def without(self, classes: Collection[str]) -> Self:
         """The same set, less the named classes."""
@@ -46,6 +58,7 @@ class ImageSet:
             starts=self.starts[kept],
             counts=self.counts[kept],
             superclasses=tuple(self.superclasses[index] for index in kept),
+            digests=tuple(self.digests[index] for index in kept),
         )
 
 
@@ -57,14 +70,11 @@ class Dataset(NamedTuple):
     test: ImageSet
 
 
-def check_disjoint(classes_by_split: dict[str, Collection[str]]) -> None:
-    """Refuses a class that stands in two splits, in any letter case."""
-    first_split: dict[str, str] = {}
-    for split, classes in classes_by_split.items():
-        for name in classes:
-            other = first_split.setdefault(name.casefold(), split)
-            if other != split:
-                raise InputError(
-                    f"Class {name!r} is in both {other} and {split}; few-shot splits divide the "
-                    "classes, so keep each class in one split."
-                )
+def check_disjoint(splits: Iterable[ImageSet]) -> None:
+    """Refuses a class that stands in two splits, under one name or as a copy under another."""
+    for earlier, later in itertools.combinations(splits, 2):
+        if shared := later.among(earlier.classes, earlier.digests):
+            raise InputError(
+                f"Class {shared[0]!r} is in both {earlier.name} and {later.name}, by its name or "
+                "its images; few-shot splits divide the classes, so keep each class in one split."
+            )

@@ -24,7 +24,13 @@ def load_dataset(
         hierarchy: a class,superclass table. By default the folder's `superclasses.csv`, or else
             the nesting of its class folders.
     """
-    return Dataset(*load_splits(source, Dataset._fields, image_size, hierarchy))
+    data = Dataset(*load_splits(source, Dataset._fields, image_size, hierarchy))
+    if hierarchy and not any(any(images.superclasses) for images in data):
+        raise InputError(
+            f"{hierarchy} lists none of the classes; write rows of class,superclass with names "
+            f"such as {data.train.classes[0]!r}."
+        )
+    return data
 
 
 def load_splits(
@@ -48,9 +54,9 @@ def load_splits(
                 "train, val and test."
             )
         listings = {split: folders.list_split(root, split) for split in splits}
-        check_disjoint({split: listing.keys() for split, listing in listings.items()})
         size = image_size or folders.default_image_size(listings[splits[0]])
         sets = [folders.read_split(split, listings[split], size) for split in splits]
+        check_disjoint(sets)
         beside = (path for path in root.iterdir() if path.name.casefold() == "superclasses.csv")
         hierarchy = hierarchy or next(beside, None)
     if hierarchy is None:

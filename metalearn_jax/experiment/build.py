@@ -8,6 +8,7 @@ from typing import Any
 import optax
 
 from metalearn_jax import curricula, hardness, learners
+from metalearn_jax.curricula.epochs import Epoch
 from metalearn_jax.curricula.pacing import EASY, HARD, Pace
 from metalearn_jax.data.episodes import TaskShape
 from metalearn_jax.errors import InputError
@@ -38,16 +39,15 @@ Filled = Any
 
 
 def build_learner(settings: Filled) -> learners.Learner:
-    given = {name: value for name, value in vars(settings).items() if value is not None}
-    options = {name: given[name] for name in _LEARNER_OPTIONS if name in given}
+    options = _given(settings, _LEARNER_OPTIONS)
     modes = {mode.value: mode for mode in BatchNorm}
     options["batch_norm"] = choose("batch_norm", settings.batch_norm, modes)
-    if "adapt" in given:
+    if settings.adapt is not None:
         options["adapts"] = choose("adapt", settings.adapt, _SELECTORS)
-    if "inner_optimizer" in given:
+    if settings.inner_optimizer is not None:
         make = choose("inner_optimizer", settings.inner_optimizer, _OPTIMIZERS)
         options["inner_optimizer"] = make(settings.inner_rate)
-    elif "inner_rate" in given:
+    elif settings.inner_rate is not None:
         options["initial_rate"] = settings.inner_rate
     network = choose("backbone", settings.backbone, BACKBONES)()
     return getattr(learners, settings.learner)(network, **options)
@@ -77,21 +77,36 @@ def build_plan(settings: Filled) -> Plan:
         tasks=settings.tasks,
         tasks_per_batch=settings.tasks_per_batch,
         epochs=_epochs(settings),
-        auxiliary_ratio=settings.auxiliary_ratio,
-        auxiliary_batch_size=settings.auxiliary_batch_size,
         augmentation=settings.augmentation,
         val_episodes=settings.val_episodes,
         seed=settings.seed,
         chunk_size=settings.chunk_size,
+        **_given(settings, ("auxiliary_ratio", "auxiliary_batch_size")),
     )
 
 
-def build_optimizer(settings: Filled, rate: float, updates: int) -> optax.GradientTransformation:
-    """An outer optimiser whose rate decays over `updates`."""
-    # The DTN authors' code multiplies by 0.4 at epochs 20, 25 and 30 of 31.
-    drops = {updates * epoch // 31: 0.4 for epoch in (20, 25, 30)}
+def build_optimizers(
+    settings: Filled, plan: Plan
+) -> tuple[optax.GradientTransformation, optax.GradientTransformation | None]:
+    """The outer optimisers of meta epochs and, if there are any, of auxiliary epochs."""
+    meta = _optimizer(settings, settings.learning_rate, plan, Epoch.META)
+    if not plan.updates(Epoch.AUXILIARY):
+        return meta, None
+    return meta, _optimizer(settings, settings.auxiliary_learning_rate, plan, Epoch.AUXILIARY)
+
+
+def _optimizer(
+    settings: Filled, rate: float, plan: Plan, kind: Epoch
+) -> optax.GradientTransformation:
+    # The DTN authors' code multiplies the rate by 0.4 after 20, 25 and 30 of its 31 epochs.
+    stretches = plan.stretches()
+    drops: dict[int, float] = {}
+    for epoch in (20, 25, 30):
+        before = stretches[: round(len(stretches) * epoch / 31)]
+        update = sum(len(stretch.updates) for stretch in before if stretch.kind is kind)
+        drops[update] = 0.4 * drops.get(update, 1)
     decays = {
-        "cosine": optax.cosine_decay_schedule(rate, max(updates, 1)),
+        "cosine": optax.cosine_decay_schedule(rate, plan.updates(kind)),
         "steps": optax.piecewise_constant_schedule(rate, drops),
         "none": optax.constant_schedule(rate),
     }
@@ -101,6 +116,10 @@ def build_optimizer(settings: Filled, rate: float, updates: int) -> optax.Gradie
         return optax.chain(clip, optax.adamw(schedule, weight_decay=settings.weight_decay))
     descend = choose("optimizer", settings.optimizer, _OPTIMIZERS)(schedule)
     return optax.chain(clip, optax.add_decayed_weights(settings.weight_decay), descend)
+
+
+def _given(settings: Filled, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(settings, name)) is not None}
 
 
 def _pace(settings: Filled) -> Pace:

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from metalearn_jax.curricula.epochs import Epoch
 from metalearn_jax.data.episodes import Episodes, TaskShape
 from metalearn_jax.data.image_set import Dataset, ImageSet
 from metalearn_jax.data.sources import GLYPHS, load_dataset, load_splits
@@ -36,17 +35,12 @@ def run_experiment(
     """Trains or continues, tests the best state, and writes and returns `result.json`."""
     from metalearn_jax.evaluation.plots import plot_learning_curve  # Matplotlib is slow to import.
 
-    workdir = Path(workdir)
+    workdir = Path(workdir).expanduser()
     filled: build.Filled = with_defaults(settings)
     require_at_least(2, eval_episodes=filled.eval_episodes)
     learner, plan = build.build_learner(filled), build.build_plan(filled)
     curriculum = build.build_curriculum(filled)
-    optimizer, auxiliary_optimizer = (
-        build.build_optimizer(filled, filled.learning_rate, plan.updates(Epoch.META)),
-        build.build_optimizer(
-            filled, filled.auxiliary_learning_rate, plan.updates(Epoch.AUXILIARY)
-        ),
-    )
+    optimizer, auxiliary_optimizer = build.build_optimizers(filled, plan)
     data = load_dataset(filled.data, filled.image_size, filled.hierarchy)
     for images in data:
         plan.shape.check(images)
@@ -64,6 +58,7 @@ def run_experiment(
         curriculum,
         auxiliary_optimizer=auxiliary_optimizer,
         workdir=workdir,
+        resume=True,
         progress=progress,
         on_start=lambda: files.claim(workdir, record),
     )
@@ -100,9 +95,9 @@ def evaluate_experiment(
     model, images = _open_for_test(workdir, "test", changes)
     result = results.score_model(model, images, difficulty)
     # The name holds a hash of the whole protocol, so that no other evaluation is overwritten.
-    digest = hashlib.sha256(json.dumps([result["protocol"], images.superclasses]).encode())
+    digest = hashlib.sha256(json.dumps(result["protocol"]).encode())
     name = f"{model.settings.shots}shot_{difficulty}_{digest.hexdigest()[:8]}.json"
-    path = Path(workdir, "evaluations", name)
+    path = Path(workdir, "evaluations", name).expanduser()
     write_json(path, result)
     return result, path
 
@@ -130,8 +125,9 @@ def plot_generated(workdir: str | Path, split: str = "test", **changes: Any) -> 
         return [group.reshape(settings.ways, -1, group.shape[-1]) for group in groups]
 
     queries, supports, generated = map(np.asarray, features(model.state, task))
-    name = f"tsne_{split}_{settings.ways}way_{settings.shots}shot_seed{settings.seed}.png"
-    path = Path(workdir, name)
+    task_name = f"{settings.ways}way_{settings.shots}shot_seed{settings.seed}"
+    name = f"tsne_{Path(settings.data).name}_{split}_{task_name}.png"
+    path = Path(workdir, name).expanduser()
     names = [images.classes[index] for index in episode.classes]
     plot_generated_features(queries, supports, generated, names, path)
     return path

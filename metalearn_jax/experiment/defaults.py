@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ _SHARED = {
     "tasks": 60_000,
     "tasks_per_batch": 4,
     "auxiliary_ratio": 0.25,
+    "auxiliary_batch_size": 64,
     "optimizer": "adam",
     "learning_rate": 2e-3,
     "auxiliary_learning_rate": 3e-3,
@@ -90,6 +92,11 @@ CURRICULUM_DEFAULTS: dict[str, dict[str, Any]] = {
     "hard_tasks": {"hard_share": 1 / 6},
 }
 
+_DELTA_ENCODER = {"batch_norm": "frozen", "schedule": "two_stage"}
+_UNUSED_BY_GENERATOR: dict[str, tuple[str, ...]] = {
+    "delta_encoder": ("generator_dropout", "dropout_on_sum"),
+    "none": ("generator_dropout", "dropout_on_sum", "generated_features", "normalise_generated"),
+}
 _ALWAYS_APPLY = ("hierarchy", "image_size", "chunk_size")
 
 
@@ -101,20 +108,7 @@ def choose(setting: str, name: str | None, choices: Mapping[str, _Choice]) -> _C
 
 def with_defaults(settings: Settings) -> Settings:
     """Fills in what is unset, and refuses a setting that would silently do nothing."""
-    defaults = {
-        **_SHARED,
-        **choose("learner", settings.learner, LEARNER_DEFAULTS),
-        **choose("curriculum", settings.curriculum, CURRICULUM_DEFAULTS),
-    }
-    if settings.schedule == "at":
-        defaults["at_decay"] = 0.976
-    if settings.inner_steps is not None and "inner_steps" in defaults:
-        ratio = defaults["test_inner_steps"] // defaults["inner_steps"]
-        defaults["test_inner_steps"] = ratio * settings.inner_steps
-    if settings.optimizer is not None and settings.optimizer != defaults["optimizer"]:
-        rate = 1e-3 if settings.optimizer == "adam" else 0.05  # Rates do not carry over.
-        defaults |= {"learning_rate": rate, "auxiliary_learning_rate": rate}
-
+    defaults = _defaults(settings)
     given = {name: value for name, value in vars(settings).items() if value is not None}
     for field in dataclasses.fields(settings):
         value = given.get(field.name)
@@ -123,7 +117,30 @@ def with_defaults(settings: Settings) -> Settings:
         is_optional = field.default is None and field.name not in _ALWAYS_APPLY
         if value is not None and is_optional and field.name not in defaults:
             raise InputError(
-                f"{field.name} has no effect on {settings.learner} under the {settings.curriculum} "
-                "curriculum and this schedule; leave it out."
+                f"{field.name} has no effect on {settings.learner} with this curriculum, schedule "
+                "and generator; leave it out."
             )
     return Settings(**defaults | given)
+
+
+def _defaults(settings: Settings) -> dict[str, Any]:
+    """The default of each optional setting that applies, given those that are set."""
+    defaults = {
+        **_SHARED,
+        **choose("learner", settings.learner, LEARNER_DEFAULTS),
+        **choose("curriculum", settings.curriculum, CURRICULUM_DEFAULTS),
+    }
+    if settings.generator == "delta_encoder":
+        defaults |= _DELTA_ENCODER
+    if settings.schedule == "at":
+        defaults["at_decay"] = 0.976
+    if settings.inner_steps is not None and "inner_steps" in defaults:
+        ratio = defaults["test_inner_steps"] // defaults["inner_steps"]
+        defaults["test_inner_steps"] = ratio * settings.inner_steps
+    if settings.optimizer is not None and settings.optimizer != defaults["optimizer"]:
+        rate = 1e-3 if settings.optimizer == "adam" else 0.05  # Rates do not carry over.
+        defaults |= {"learning_rate": rate, "auxiliary_learning_rate": rate}
+    unused = _UNUSED_BY_GENERATOR.get(settings.generator or "", ())
+    if re.fullmatch(r"meta_only|[\dMm\s-]+", settings.schedule or defaults["schedule"]):
+        unused += ("auxiliary_ratio", "auxiliary_batch_size", "auxiliary_learning_rate")
+    return {name: value for name, value in defaults.items() if name not in unused}

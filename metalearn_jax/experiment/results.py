@@ -24,15 +24,13 @@ _PACKAGES = ("metalearn_jax", "jax", "jaxlib", "flax", "optax", "numpy", "pillow
 def score_model(model: TrainedModel, images: ImageSet, difficulty: str) -> dict[str, Any]:
     """Tests on `images`, less any class that training or validation has seen."""
     settings = model.settings
-    seen = {
-        name.casefold() for split in ("train", "val") for name in model.splits[split]["classes"]
-    }
-    left_out = [name for name in images.classes if name.casefold() in seen]
+    train, val = model.splits["train"], model.splits["val"]
+    left_out = images.among(train["classes"] + val["classes"], train["digests"] + val["digests"])
     images = images.without(set(left_out))
     if left_out and len(images.classes) < settings.ways:
         raise InputError(
             f"Only {len(images.classes)} test classes are new to this model: {left_out[0]!r} and "
-            f"{len(left_out) - 1} more have the names of its training or validation classes; test "
+            f"{len(left_out) - 1} more share names or images with those it has seen; test "
             "on unseen classes, or rename them if they are."
         )
     shape = TaskShape(settings.ways, settings.shots, settings.queries)
@@ -52,6 +50,7 @@ def score_model(model: TrainedModel, images: ImageSet, difficulty: str) -> dict[
         **dataclasses.asdict(shape),
         "test_inner_steps": settings.test_inner_steps,
         "difficulty": difficulty,
+        "superclasses": None if difficulty == "random" else list(images.superclasses),
         "episodes": settings.eval_episodes,
         "seed": settings.seed,
         "device": jax.devices()[0].device_kind,

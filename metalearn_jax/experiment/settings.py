@@ -58,7 +58,7 @@ class Settings:
     tasks: int | None = _setting("Training tasks (not updates); scales the whole schedule.")
     tasks_per_batch: int | None = _setting("Tasks per update.")
     auxiliary_ratio: float | None = _setting("Auxiliary batches per task.")
-    auxiliary_batch_size: int = _setting("Images per auxiliary batch.", 64)
+    auxiliary_batch_size: int | None = _setting("Images per auxiliary batch.")
     optimizer: str | None = _setting("The outer optimiser: adam, sgd or nesterov.")
     learning_rate: float | None = _setting("The peak outer rate of meta epochs.")
     auxiliary_learning_rate: float | None = _setting("The peak outer rate of auxiliary epochs.")

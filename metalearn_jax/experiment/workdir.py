@@ -29,7 +29,7 @@ class TrainedModel(NamedTuple):
         learner: rebuilt from the settings.
         state: the best on the validation classes.
         settings: with every default filled in.
-        splits: the `fingerprint`, `classes` and `superclasses` of train, val and test.
+        splits: the `fingerprint`, `classes`, `superclasses` and `digests` of train, val and test.
     """
 
     learner: Learner
@@ -40,9 +40,10 @@ class TrainedModel(NamedTuple):
 
 def load_model(workdir: str | Path) -> TrainedModel:
     """Opens a work directory that `metalearn train` or `run_experiment` wrote."""
-    record = _read_record(Path(workdir))
+    workdir = Path(workdir).expanduser()
+    record = _read_record(workdir)
     settings = Settings(**record["settings"])
-    state = checkpoints.load_state(Path(workdir) / checkpoints.BEST)
+    state = checkpoints.load_state(workdir / checkpoints.BEST)
     return TrainedModel(build_learner(settings), state, settings, record["splits"])
 
 
@@ -52,6 +53,7 @@ def describe(settings: Settings, data: Dataset) -> dict[str, Any]:
             "fingerprint": images.fingerprint,
             "classes": list(images.classes),
             "superclasses": list(images.superclasses),
+            "digests": list(images.digests),
         }
         for name, images in data._asdict().items()
     }
@@ -65,11 +67,11 @@ def check_free(workdir: Path, record: dict[str, Any]) -> None:
         raise InputError(f"The workdir {workdir} is a file; name a folder.")
     outputs = (checkpoints.LAST, checkpoints.BEST, RESULT, CURVE)
     found = [name for name in outputs if (workdir / name).exists()]
-    if not (workdir / RECORD).exists():
-        if found:
-            raise InputError(f"{workdir} holds another {found[0]}; choose a new workdir.")
+    if found and not (workdir / RECORD).exists():
+        raise InputError(f"{workdir} holds another {found[0]}; choose a new workdir.")
+    stored = _read_record(workdir) if (workdir / RECORD).exists() else record
+    if not found:  # A run that stopped in its first epoch left nothing to lose.
         return
-    stored = _read_record(workdir)
     differences = [
         f"{name}={stored['settings'].get(name)}, not {value}"
         for name, value in record["settings"].items()
@@ -82,7 +84,7 @@ def check_free(workdir: Path, record: dict[str, Any]) -> None:
             f"{workdir} holds another experiment ({differences[0]}); choose a new workdir, or "
             "repeat its settings to continue it."
         )
-    if found and checkpoints.LAST not in found and RESULT in found:
+    if checkpoints.LAST not in found and RESULT in found:
         raise InputError(
             f"{workdir} holds a result but no {checkpoints.LAST}; choose a new workdir."
         )

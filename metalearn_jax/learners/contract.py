@@ -83,6 +83,7 @@ class Learner(NamedTuple):
         reference_pairs: how many pairs of training images each training support set carries.
         remember: stores in the state what evaluation needs of the training set, given groups of
             such pairs, `[groups, reference_pairs, 2, height, width, channels]`.
+        needs_pretraining: whether meta epochs freeze something that only auxiliary epochs train.
     """
 
     init: Init
@@ -92,6 +93,7 @@ class Learner(NamedTuple):
     auxiliary: Callable[[LearnerState, Examples, jax.Array], Prediction] | None = None
     reference_pairs: int = 0
     remember: Callable[[LearnerState, jax.Array], LearnerState] | None = None
+    needs_pretraining: bool = False
 
 
 def solve(

@@ -123,7 +123,7 @@ def dtn(
     generator_dropout: float = 0.3,
     dropout_on_sum: bool = False,
     normalise_generated: bool = True,
-    batch_norm: BatchNorm | str = BatchNorm.RUNNING,
+    batch_norm: BatchNorm | str | None = None,
 ) -> Learner:
     """Enlarges each class with features that borrow their variation from training classes.
 
@@ -139,7 +139,7 @@ def dtn(
         generator_dropout: 0.3 in the paper, 0.5 in the authors' code.
         dropout_on_sum: place dropout as the authors' code does.
         normalise_generated: give generated features unit length before they are averaged.
-        batch_norm: whose statistics normalise a task.
+        batch_norm: whose statistics normalise a task: "running", or for the delta-encoder "frozen".
     """
     if generator not in GENERATORS:
         raise InputError(f"Unknown generator {generator!r}; choose from {', '.join(GENERATORS)}.")
@@ -149,15 +149,17 @@ def dtn(
     require_at_least(1, feature_width=feature_width)
     if generated_features == 0:
         generator = "none"
+    is_delta = generator == "delta_encoder"
     model: DTN
-    if generator == "delta_encoder":
+    if is_delta:
         encoder = DeltaEncoder(hidden=8 * feature_width)
         model = _DTNOnFrozenFeatures(network, encoder, feature_width, normalise_generated)
     else:
         transfer = DiversityTransfer(2 * feature_width, generator_dropout, dropout_on_sum)
         module = None if generator == "none" else transfer
         model = DTN(network, module, feature_width, normalise_generated)
-    mode, base = BatchNorm(batch_norm), metric_learner(model, batch_norm)
+    mode = BatchNorm(batch_norm or ("frozen" if is_delta else "running"))
+    base = metric_learner(model, mode)
     pairs_shape = (generated_features, 2, feature_width)
     uses_images = generator in ("diversity", "delta_encoder")
 
@@ -196,7 +198,7 @@ def dtn(
         references = reference_features(state, support, keys[0], training)
         support = dataclasses.replace(support, references=references)
         loss = 0.0
-        if training and generator == "delta_encoder":
+        if training and is_delta:
             loss, _ = apply_model(
                 model,
                 state,
@@ -218,7 +220,12 @@ def dtn(
         features = lax.map(lambda pairs: embed_pairs(state, pairs), groups)
         return state._replace(memory={"references": lax.collapse(features, 0, 2)})
 
-    learner = base._replace(init=init, adapt=adapt, predict=predict)
+    learner = base._replace(
+        init=init,
+        adapt=adapt,
+        predict=predict,
+        needs_pretraining=base.needs_pretraining or is_delta,
+    )
     if uses_images:
         return learner._replace(reference_pairs=generated_features, remember=remember)
     return learner

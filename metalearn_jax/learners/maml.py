@@ -144,7 +144,7 @@ def maml(
         )
         return Prediction(logits, features, statistics)
 
-    return model_learner(model, adapt, predict)
+    return model_learner(model, adapt, predict, mode)
 
 
 def adapted_parameters(params: Tree, adapts: Selector) -> Tree:

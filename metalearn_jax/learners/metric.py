@@ -82,4 +82,4 @@ def metric_learner(model: MetricModel, batch_norm: BatchNorm | str = BatchNorm.R
         )
         return Prediction(logits, flatten(features), statistics)
 
-    return model_learner(model, adapt, predict)
+    return model_learner(model, adapt, predict, mode)

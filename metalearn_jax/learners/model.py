@@ -64,7 +64,7 @@ def apply_model(
     )
 
 
-def model_learner(model: Model, adapt: Adapt, predict: Predict) -> Learner:
+def model_learner(model: Model, adapt: Adapt, predict: Predict, mode: passes.BatchNorm) -> Learner:
     """Completes `adapt` and `predict` with the `init` and `auxiliary` that a model implies."""
 
     def init(key: jax.Array, support: Examples, training_classes: int = 0) -> LearnerState:
@@ -83,4 +83,5 @@ def model_learner(model: Model, adapt: Adapt, predict: Predict) -> Learner:
         )
         return Prediction(outputs[0], outputs[1], statistics)
 
-    return Learner(init, adapt, predict, auxiliary=auxiliary)
+    is_frozen = mode is passes.BatchNorm.FROZEN
+    return Learner(init, adapt, predict, auxiliary=auxiliary, needs_pretraining=is_frozen)

@@ -58,7 +58,7 @@ def mtl(
         assert base.auxiliary is not None
         return base.auxiliary(_transferred(state, frozen="scale_shift"), batch, key)
 
-    return base._replace(init=init, adapt=adapt, auxiliary=auxiliary)
+    return base._replace(init=init, adapt=adapt, auxiliary=auxiliary, needs_pretraining=True)
 
 
 def _transferred(state: LearnerState, frozen: str) -> LearnerState:

@@ -32,4 +32,4 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 def load_state(path: str | Path) -> LearnerState:
     """The learner's state in a `best.msgpack` or a `last.msgpack`."""
-    return LearnerState(**read_checkpoint(Path(path))["state"])
+    return LearnerState(**read_checkpoint(Path(path).expanduser())["state"])

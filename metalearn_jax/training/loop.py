@@ -15,6 +15,7 @@ from metalearn_jax.curricula.epochs import Epoch
 from metalearn_jax.data.episodes import Episodes, random_key, random_stream, reference_pairs
 from metalearn_jax.data.image_set import Dataset, check_disjoint
 from metalearn_jax.data.tasks import load_task, to_inputs
+from metalearn_jax.errors import InputError
 from metalearn_jax.evaluation.accuracy import evaluator
 from metalearn_jax.learners.contract import Learner, LearnerState
 from metalearn_jax.training.plan import Plan, Stretch
@@ -39,6 +40,7 @@ def train(
     *,
     auxiliary_optimizer: optax.GradientTransformation | None = None,
     workdir: str | Path | None = None,
+    resume: bool = False,
     progress: bool = True,
     on_start: Callable[[], None] = lambda: None,
 ) -> Trained:
@@ -52,8 +54,10 @@ def train(
         curriculum: which tasks are drawn and how they are weighted.
         auxiliary_optimizer: that of auxiliary epochs, by default the same. Each kind of epoch has
             its own optimiser state and count, so neither's momentum reaches the other.
-        workdir: where checkpoints go. A run that finds its own there continues from it, to the
-            same result as if it had never stopped.
+        workdir: where checkpoints go.
+        resume: continue from the checkpoint there, if any, to the same result as if training had
+            never stopped. The data, the plan and the shapes are checked; functions cannot be, so
+            pass the same learner, optimisers and curriculum. Without it a checkpoint is an error.
         progress: show a progress bar.
         on_start: called when every check has passed, before the first update.
 
@@ -61,7 +65,13 @@ def train(
         InputError: before the first update, if the pieces do not fit together.
         DivergedError: if a loss or a parameter stops being finite. The checkpoints stay.
     """
-    check_disjoint({"train": data.train.classes, "val": data.val.classes})
+    check_disjoint([data.train, data.val])
+    stretches = plan.stretches()
+    if learner.needs_pretraining and stretches[0].kind is Epoch.META:
+        raise InputError(
+            "This learner freezes what auxiliary epochs pre-train, and none comes first; use a "
+            "schedule such as two_stage, with an auxiliary_ratio above 0."
+        )
     check_batch(plan.tasks_per_batch, plan.chunk_size, curriculum.weighting)
     optimizers = {Epoch.META: optimizer}
     rounds = {Epoch.META: meta_rounds(learner, optimizer, curriculum, data.train, plan)}
@@ -75,10 +85,13 @@ def train(
     pixels = jax.device_put(data.train.images)
 
     run = Run(_first_states(learner, optimizers, data, pixels, plan), data, plan, workdir)
+    if run.has_checkpoint:
+        if not resume:
+            raise InputError(f"{workdir} holds a checkpoint; set resume, or choose a new workdir.")
+        run.resume()
     runners = {kind: compile_rounds(rounds[kind], run.train_state(kind), pixels) for kind in rounds}
     on_start()
 
-    stretches = plan.stretches()
     for epoch in range(len(run.history), len(stretches)):
         stretch = stretches[epoch]
         with _progress_bar(stretch, plan, f"epoch {epoch + 1}/{len(stretches)}", progress) as bar:

@@ -67,11 +67,13 @@ class Run:
         self._optimizers = {kind.value: tuple(state[1:]) for kind, state in states.items()}
         self._weakest_classes = np.zeros(0, np.int32)
         self._plan = plan
-        self._workdir = None if workdir is None else Path(workdir)
+        self._workdir = None if workdir is None else Path(workdir).expanduser()
         settings = dataclasses.asdict(dataclasses.replace(plan, chunk_size=None))
         self._identity = json.dumps([data.train.fingerprint, data.val.fingerprint, settings])
-        if self._workdir is not None and (self._workdir / checkpoints.LAST).exists():
-            self._resume(self._workdir)
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return self._workdir is not None and (self._workdir / checkpoints.LAST).exists()
 
     def train_state(self, kind: Epoch) -> TrainState:
         return TrainState(self.state, *self._optimizers[kind])
@@ -104,8 +106,9 @@ class Run:
 
     def finish_epoch(self, record: EpochRecord, state: LearnerState) -> None:
         self.history.append(record)
-        is_best = Trained(state, self.history).best_epoch == len(self.history) - 1
-        if is_best := is_best and record.val_accuracy is not None:
+        is_validated = record.val_accuracy is not None
+        is_best = is_validated and Trained(state, self.history).best_epoch == len(self.history) - 1
+        if is_best:
             self.best = jax.tree.map(np.array, state)  # A copy: the next round consumes `state`.
         if self._workdir is None:
             return
@@ -120,7 +123,9 @@ class Run:
             history=[record._asdict() for record in self.history],
         )
 
-    def _resume(self, workdir: Path) -> None:
+    def resume(self) -> None:
+        workdir = self._workdir
+        assert workdir is not None
         saved = checkpoints.read_checkpoint(workdir / checkpoints.LAST)
         expected = serialization.to_state_dict([self.state.params, self._optimizers])
         found = serialization.to_state_dict([saved["state"]["params"], saved["optimizers"]])
@@ -140,5 +145,5 @@ class Run:
             kept = f" and {self._workdir} keeps epoch {len(self.history)}" if is_saved else ""
             raise DivergedError(
                 f"The loss or a weight became non-finite in epoch {len(self.history) + 1}{kept}; "
-                "start again with a lower learning rate or inner rate."
+                "start again in a new workdir, with a lower learning rate or inner rate."
             )
