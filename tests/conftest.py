@@ -24,6 +24,14 @@ def glyphs(private_cache):
 
 
 @pytest.fixture
+def unoptimised():
+    """For tests that compile much and compute little."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
 def float64():
     with jax.enable_x64():
         yield

@@ -13,6 +13,8 @@ from metalearn_jax.cli.main import run
 from metalearn_jax.experiment import build, defaults
 from metalearn_jax.training.rounds import meta_rounds
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 SMALL = [
     *("--ways=2", "--queries=3", "--tasks=8", "--val_episodes=4", "--eval_episodes=20"),
     *("--backbone=conv4_32", "--schedule=2M"),
@@ -216,9 +218,10 @@ def test_the_other_learners_train_from_the_command(tmp_path, flags):
 
 
 @pytest.mark.parametrize("learner_name", defaults.LEARNER_DEFAULTS)
-def test_every_curriculum_fits_every_learner(glyphs, learner_name):
-    """Traces each pair's whole step; `experiments/all_pairs.py` trains them."""
-    for curriculum in defaults.CURRICULUM_DEFAULTS:
+def test_each_learners_defaults_fit_the_curricula(glyphs, learner_name):
+    """Traces the step under a third of the curricula; `experiments/all_pairs.py` trains all."""
+    first = list(defaults.LEARNER_DEFAULTS).index(learner_name) % 3
+    for curriculum in list(defaults.CURRICULUM_DEFAULTS)[first::3]:
         settings = experiment.Settings(learner=learner_name, curriculum=curriculum)
         settings = defaults.with_defaults(settings)
         learner, plan = build.build_learner(settings), build.build_plan(settings)

@@ -51,6 +51,7 @@ def test_it_compiles_once_for_training_and_once_for_validation(trained):
     assert sorted(trained[2]) == [False, True]
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_jit_and_vmap_agree_with_the_plain_call(trained, glyphs):
     learner, state, _ = trained
     solve = functools.partial(learners.solve, learner, state)
@@ -82,6 +83,7 @@ def test_uneven_shots_in_any_order_label_a_single_image(trained, glyphs):
     assert correct.reshape(30, SHAPE.ways, -1).mean((0, 2)).min() > 0.35
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("name", LEARNERS)
 @pytest.mark.parametrize("mode", ["support", "running", "frozen", "transductive"])
 def test_only_transductive_batch_norm_couples_the_queries(name, mode):
@@ -97,6 +99,7 @@ def test_only_transductive_batch_norm_couples_the_queries(name, mode):
     assert np.array_equal(first_logits(1.0), first_logits(3.0)) == (mode != "transductive")
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("name", LEARNERS)
 def test_a_branch_that_is_idle_in_an_epoch_is_untouched_by_decay_and_momentum(name):
     learner = LEARNERS[name](Tiny())

@@ -23,6 +23,8 @@ from scipy.special import expit, softmax
 from metalearn_jax import InputError, data, evaluation, learners, networks, training
 from metalearn_jax.learners.relation_net import RelationModule
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def flat(images):
     return np.asarray(images, np.float64).reshape(len(images), -1)

@@ -19,6 +19,8 @@ from samples import (
 from metalearn_jax import InputError, data, hardness, learners, training, tuned_jit
 from metalearn_jax.curricula import Weighting
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def meta_gradient(learner, state, tasks, emphasis=0.0, **options):
     run = functools.partial(training.meta_gradient, learner, **options)

@@ -25,6 +25,17 @@ def plain_pool(images):
     return nn.max_pool(images, (2, 2), (2, 2))
 
 
+def first_maximum(images):
+    """Pooling by argmax, which has derivatives of every order.
+
+    `jnp.max` is no reference: its gradient tests for equality with the maximum, and that fails
+    when XLA recomputes the values with other rounding.
+    """
+    cropped = images[:, : images.shape[1] // 2 * 2, : images.shape[2] // 2 * 2]
+    windows = jnp.stack([cropped[:, i::2, j::2] for i in (0, 1) for j in (0, 1)])
+    return jnp.take_along_axis(windows, windows.argmax(0)[None], 0)[0]
+
+
 def normal(seed, *shape):
     return jnp.asarray(np.random.default_rng(seed).normal(size=shape))
 
@@ -86,12 +97,6 @@ def test_the_lowering_for_accelerators_gives_the_same_kernel_gradient():
 
 @pytest.mark.parametrize(("height", "width"), [(4, 4), (7, 5), (2, 3)])
 def test_pooling(height, width):
-    def first_maximum(images):
-        # The jvp of `reduce_window` cannot be differentiated again in float64, so this gathers.
-        cropped = images[:, : height // 2 * 2, : width // 2 * 2]
-        windows = jnp.stack([cropped[:, i::2, j::2] for i in (0, 1) for j in (0, 1)])
-        return jnp.take_along_axis(windows, windows.argmax(0)[None], 0)[0]
-
     distinct = normal(0, 3, height, width, 5)
     for images in (distinct, jnp.round(distinct), jnp.zeros_like(distinct)):
         assert_same_under_transformations(networks.max_pool, first_maximum, images)
@@ -120,7 +125,7 @@ def test_the_fused_block_is_convolution_then_batch_norm_then_pooling(measure):
         )
         scale = others["scale"] + kernel[0, 0, 0] / 100
         outputs = (outputs - mean) / jnp.sqrt(var + 1e-5) * scale + others["bias"]
-        return outputs[:, :4].reshape(2, 2, 2, 2, 2, 4).max((2, 4)) + mean + var
+        return first_maximum(outputs) + mean + var
 
     assert_same_under_transformations(tuned, plain, normal(0, 2, 5, 4, 3), normal(1, 3, 3, 3, 4))
 
