@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,6 +18,8 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{uuid.uuid4().hex}.{path.name}")
     try:
         yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())  # Or a power cut could leave the name with no content.
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -28,12 +31,12 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def check_format(content: Any, version: int, path: Path) -> None:
-    """Refuses a stored file that does not carry the format version that this release reads."""
+    """Refuses a stored file that carries no format version, or one above `version`."""
     found = content.get("format_version") if isinstance(content, dict) else None
-    if found is None:
+    if not isinstance(found, int):
         raise InputError(f"{path} was not written by metalearn_jax; use another work directory.")
-    if found != version:
+    if found > version:
         raise InputError(
-            f"{path} has format version {found} and this release reads {version}; "
+            f"{path} has format version {found} and this release reads up to {version}; "
             "upgrade metalearn_jax."
         )

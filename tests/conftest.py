@@ -4,7 +4,8 @@ import tempfile
 import jax
 import pytest
 
-from metalearn_jax import data
+from metalearn_jax import InputError, data
+from metalearn_jax.data.wordnet import synset_of
 
 # The tests spend their time compiling small programs, so they ask LLVM for little optimisation.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=1"
@@ -21,6 +22,24 @@ def private_cache():
 @pytest.fixture(scope="session")
 def glyphs(private_cache):
     return data.load_dataset("glyphs", image_size=16)
+
+
+@pytest.fixture(scope="session")
+def downloaded():
+    """Calls a function that needs a download. Only outside CI may a test go without it."""
+
+    def call(function, *arguments):
+        try:
+            return function(*arguments)
+        except InputError as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def wordnet(downloaded):
+    downloaded(synset_of, "dog")
 
 
 @pytest.fixture

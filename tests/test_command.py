@@ -145,7 +145,7 @@ def empty_class(root):
     ("spoil", "flags", "message"),
     [
         (shutil.rmtree, [], "There is no folder"),
-        (lambda root: shutil.rmtree(root / "val"), [], "no val folder"),
+        (lambda root: shutil.rmtree(root / "test"), [], "no test folder"),
         (spoil_image, [], "3.png' (not an image); replace"),
         (empty_class, [], "'test_2' of the test split has 0 images and a task needs 4"),
         (lambda root: (root / "val/val_0").rename(root / "val/TRAIN_1"), [], "both train and val"),

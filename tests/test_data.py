@@ -9,7 +9,7 @@ from samples import KEY, image_set, write_folders
 from scipy.stats import chisquare
 
 from metalearn_jax import InputError, data
-from metalearn_jax.data import folders
+from metalearn_jax.data import sources
 from metalearn_jax.data.tasks import load_images
 
 SHAPE = data.TaskShape(ways=3, shots=2, queries=3)
@@ -35,7 +35,7 @@ def test_folders_become_memory_mapped_bytes(root):
 def test_images_are_decoded_once_and_again_after_a_change(root, monkeypatch):
     before = fingerprints(root)
     with monkeypatch.context() as patch:
-        patch.setattr(folders, "read_image", None)
+        patch.setattr(sources, "decode", None)
         assert fingerprints(root) == before
     Image.new("RGB", (16, 16)).save(root / "val/val_0/0.png")
     assert [a == b for a, b in zip(before, fingerprints(root), strict=True)] == [True, False, True]
@@ -112,7 +112,7 @@ def test_a_broken_image_is_named_and_nothing_is_cached(root, tmp_path, monkeypat
     path.write_bytes(path.read_bytes()[:300] if cut else b"<html>Quota exceeded</html>")
     with pytest.raises(InputError, match=r"train_3/2\.png.*(truncated|not an image)"):
         data.load_dataset(root)
-    assert not list((tmp_path / "cache").iterdir())
+    assert not [*(tmp_path / "cache").glob("*.bin"), *(tmp_path / "cache").glob("*.partial")]
 
 
 def test_a_folder_that_could_be_a_class_or_a_superclass_is_refused(root):

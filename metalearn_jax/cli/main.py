@@ -2,26 +2,28 @@
 
   metalearn train    --workdir=DIR [--data=NAME|PATH --learner= --curriculum= ...]
   metalearn evaluate --workdir=DIR [--difficulty=random|easy|hard --data= --shots= ...]
+  metalearn predict  --workdir=DIR|--backbone=dinov2_small --support=DIR --query=DIR|FILE
+  metalearn inspect  --data=NAME|PATH
   metalearn tsne     --workdir=DIR [--split=test --shots= ...]
 
 `metalearn COMMAND --help` lists a command's flags. `--flagfile=FILE` reads flags from a file.
 """
 
 import dataclasses
+import os
 import sys
 import typing
-from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from absl import app, flags, logging
+from PIL import Image
 
+from metalearn_jax.cli.commands import COMMANDS
 from metalearn_jax.errors import DivergedError, InputError
-from metalearn_jax.experiment import Settings, evaluate_experiment, plot_generated, run_experiment
-from metalearn_jax.experiment.commands import TEST_SETTINGS
+from metalearn_jax.experiment import Settings
 from metalearn_jax.experiment.defaults import choose
-from metalearn_jax.experiment.results import summary
-from metalearn_jax.experiment.workdir import RESULT
 
 _FLAGFILE_ENCODING = "The flagfile is not plain UTF-8; save it as UTF-8 without a byte-order mark."
 _DEFINERS: dict[type, Callable[..., Any]] = {
@@ -32,50 +34,6 @@ _DEFINERS: dict[type, Callable[..., Any]] = {
 }
 
 
-def _train(workdir: str, **settings: Any) -> None:
-    result = run_experiment(Settings(**settings), workdir)
-    print(summary(result))
-    print(f"{result['tasks_per_second']:.1f} tasks a second; see {Path(workdir, RESULT)}")
-
-
-def _evaluate(workdir: str, **options: Any) -> None:
-    result, path = evaluate_experiment(workdir, **options)
-    print(f"{summary(result)}\nSee {path}")
-
-
-def _tsne(workdir: str, **options: Any) -> None:
-    print(f"See {plot_generated(workdir, **options)}")
-
-
-class _Command(NamedTuple):
-    run: Callable[..., None]
-    about: str
-    settings: Collection[str]
-    own_flags: dict[str, str]
-
-
-_COMMANDS = {
-    "train": _Command(
-        _train,
-        "Trains, or continues, and tests the best checkpoint. Unset flags follow the learner.",
-        [field.name for field in dataclasses.fields(Settings)],
-        {},
-    ),
-    "evaluate": _Command(
-        _evaluate,
-        "Tests the best checkpoint. Unset flags are as in training.",
-        TEST_SETTINGS,
-        {"difficulty": "random (the default), or easy or hard by the hierarchy."},
-    ),
-    "tsne": _Command(
-        _tsne,
-        "Draws a DTN's real, support and generated features for one task, 3-way by default.",
-        ("data", "ways", "shots", "seed"),
-        {"split": "train, val or test (the default)."},
-    ),
-}
-
-
 def run(arguments: Sequence[str]) -> int:
     """Runs one command line, and returns its exit status."""
     if not arguments or arguments[0] in ("help", "-h", "--help"):
@@ -83,6 +41,9 @@ def run(arguments: Sequence[str]) -> int:
         return 0
     try:
         _dispatch(arguments[0], arguments[1:])
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (InputError, DivergedError, OSError) as error:
         print("metalearn:", *str(error).splitlines(), file=sys.stderr)
         return 1
@@ -94,6 +55,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     logging.set_verbosity(logging.WARNING)  # Libraries would log their start-up otherwise.
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Decoding has its own limit.
     # Each command has its own flags, so absl's global parser is shown none of them.
     app.run(lambda _: run(sys.argv[1:]), argv=sys.argv[:1])
 
@@ -111,13 +73,14 @@ def parse(name: str, arguments: Sequence[str]) -> dict[str, Any]:
         raise InputError(_FLAGFILE_ENCODING)
     if stray:
         raise InputError(f"Unexpected argument {stray[0]!r}; write flags as --name=value.")
-    if not values.workdir:
-        raise InputError("No work directory is given; add --workdir=DIR.")
+    for flag, about in COMMANDS[name].own_flags.items():
+        if about.is_required and not values[flag].value:
+            raise InputError(f"No {flag} is given; add --{flag}=PATH.")
     return {flag: values[flag].value for flag in values if values[flag].present}
 
 
 def _dispatch(name: str, arguments: Sequence[str]) -> None:
-    command = choose("command", name, _COMMANDS)
+    command = choose("command", name, COMMANDS)
     if {"-h", "--help"} & set(arguments):
         listing = _define_flags(name).get_help(include_special_flags=False)
         print(f"metalearn {name}: {command.about}\n{listing}")
@@ -126,11 +89,10 @@ def _dispatch(name: str, arguments: Sequence[str]) -> None:
 
 
 def _define_flags(name: str) -> flags.FlagValues:
-    command, values = _COMMANDS[name], flags.FlagValues()
+    command, values = COMMANDS[name], flags.FlagValues()
     where = {"flag_values": values, "module_name": "flags"}
-    own_flags = {"workdir": "The folder of checkpoints and results.", **command.own_flags}
-    for flag, help in own_flags.items():
-        _DEFINERS[str](flag, None, help, **where)
+    for flag, about in command.own_flags.items():
+        _DEFINERS[about.kind](flag, None, about.help, **where)
     for field in dataclasses.fields(Settings):
         if field.name in command.settings:
             kind: Any = (typing.get_args(field.type) or [field.type])[0]

@@ -68,3 +68,9 @@ def written_epochs(sequence: str) -> Iterator[Epoch]:
                 "sequence such as 15A-1M-4A-2M."
             )
         yield from itertools.repeat(Epoch(run[2]), int(run[1] or 1))
+
+
+def scheduled_epochs(schedule: str) -> Iterator[Epoch]:
+    """The epochs of "meta_only", "two_stage", "oat" or a written sequence."""
+    named = {"meta_only": meta_only_epochs(), "two_stage": two_stage_epochs(), "oat": oat_epochs()}
+    return named.get(schedule) or written_epochs(schedule)

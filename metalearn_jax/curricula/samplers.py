@@ -78,8 +78,8 @@ def _families(images: ImageSet) -> list[list[int]]:
         if superclass is None:
             raise InputError(
                 f"Easy and hard tasks need a hierarchy, and class {images.classes[index]!r} of the "
-                f"{images.name} split has no superclass; set hierarchy to a class,superclass table "
-                "that lists it, or nest the folders as <superclass>/<class>."
+                f"{images.name} split has no superclass; set hierarchy to wordnet or to a "
+                "class,superclass table that lists it, or nest the folders as <superclass>/<class>."
             )
         families.setdefault(superclass, []).append(index)
     return list(families.values())

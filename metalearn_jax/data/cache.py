@@ -1,85 +1,99 @@
-"""Decoding a split once, into a memory-mapped uint8 file."""
+"""Decoding a split once, into a memory-mapped file."""
 
-import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
+from filelock import FileLock
 
-from metalearn_jax.data.image_set import ImageSet
-from metalearn_jax.files import replacing, write_json
+from metalearn_jax.data.decoding import batches
+from metalearn_jax.data.image_set import DecodedClass, ImageSet, Tally, digest
+from metalearn_jax.files import write_json
 
 # Part of every key: raise it when the same source would decode to other pixels.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
+_BATCH = 256
+
+
+class Encoder(Protocol):
+    """A frozen network whose features stand in for the images."""
+
+    @property
+    def key(self) -> str:
+        """Changes whenever its output would."""
+
+    def encode(self, pixels: np.ndarray) -> np.ndarray:
+        """uint8 `[images, size, size, 3]` to float32 `[images, 1, 1, features]`."""
 
 
 def cache_directory() -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("METALEARN_CACHE") or base / "metalearn_jax")
+    folder = Path(os.environ.get("METALEARN_CACHE") or base / "metalearn_jax")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
-def cached_json(source: object, compute: Callable[[], dict[str, str]]) -> dict[str, str]:
-    """What `compute` returns for `source`, computed only the first time."""
-    path = _cache_path(source).with_suffix(".json")
-    if not path.exists():
-        write_json(path, compute())
-    return json.loads(path.read_bytes())
+def cached_json(slot: object, stamp: object, compute: Callable[[], Any]) -> Any:
+    """What `compute` returns, computed again only when `stamp` differs from the last call's.
+
+    Each `slot` keeps one value. Of two processes that need it, one computes and the other waits.
+    """
+    path = _slot_path(slot)
+    with _lock(path):
+        return _current(path, stamp, compute)
 
 
 def cached_image_set(
     name: str,
-    counts: Mapping[str, int],
-    image_size: int,
-    source: object,
-    decode: Callable[[], Iterable[np.ndarray]],
+    slot: object,
+    stamp: object,
+    decode: Callable[[], Iterable[DecodedClass]],
+    encoder: Encoder | None = None,
 ) -> ImageSet:
-    """Opens the cached images of `source`, and decodes them first if there are none.
-
-    Args:
-        name: the split.
-        counts: the size of each class. A name such as "alphabet/letter" gives a superclass.
-        image_size: the side of the square RGB images.
-        source: any JSON value that changes whenever the images would.
-        decode: yields every image, class by class.
-    """
-    pixels = _cache_path([name, counts, image_size, source]).with_suffix(".npy")
-    record = pixels.with_suffix(".json")
-    sizes = np.array(list(counts.values()), np.int32)
-    starts = np.cumsum(sizes, dtype=np.int32) - sizes
-    if not (pixels.exists() and record.exists()):
-        shape = (int(sizes.sum()), image_size, image_size, 3)
-        hashes = []
-        with replacing(pixels) as scratch, scratch.open("wb") as file:
-            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
-            np.lib.format.write_array_header_1_0(file, header)
-            for image in decode():
-                content = image.tobytes()
-                file.write(content)
-                hashes.append(_digest(content))
-        digests = [
-            _digest("".join(sorted(hashes[start : start + size])).encode())
-            for start, size in zip(starts, sizes, strict=True)
-        ]
-        fingerprint = _digest(json.dumps([counts, hashes]).encode())
-        write_json(record, {"fingerprint": fingerprint, "digests": digests})
-    stored = json.loads(record.read_bytes())
-    return ImageSet(
-        name=name,
-        images=np.load(pixels, mmap_mode="r"),
-        classes=tuple(counts),
-        starts=starts,
-        counts=sizes,
-        superclasses=tuple(label.rpartition("/")[0] or None for label in counts),
-        digests=tuple(stored["digests"]),
-        fingerprint=stored["fingerprint"],
-    )
+    """Opens the cached images of `slot`, and decodes them first unless their `stamp` is current."""
+    path = _slot_path([name, slot, encoder and encoder.key])
+    pixels = path.with_suffix(".bin")
+    with _lock(path):
+        if not pixels.exists():
+            path.unlink(missing_ok=True)
+        record = _current(path, stamp, lambda: _store(decode(), encoder, pixels))
+        images = np.memmap(pixels, record["dtype"], "r", shape=tuple(record["shape"]))
+    return ImageSet.from_record(name, images, record)
 
 
-def _cache_path(source: object) -> Path:
-    return cache_directory() / _digest(json.dumps([_CACHE_VERSION, source]).encode())
+def _current(path: Path, stamp: object, compute: Callable[[], Any]) -> Any:
+    stamp = digest(json.dumps(stamp).encode())
+    stored = json.loads(path.read_bytes()) if path.exists() else {}
+    if stored.get("stamp") != stamp:
+        path.unlink(missing_ok=True)  # So that a kill cannot leave it describing new pixels.
+        stored = {"stamp": stamp, "value": compute()}
+        write_json(path, stored)
+    return stored["value"]
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+def _store(classes: Iterable[DecodedClass], encoder: Encoder | None, path: Path) -> dict[str, Any]:
+    tally = Tally()
+    scratch = path.with_suffix(".partial")  # One name, so the next run reuses what a kill left.
+    try:
+        with scratch.open("wb") as file:
+            for some in batches(tally.counted(classes), _BATCH):
+                rows = encoder.encode(np.stack(some)) if encoder else np.stack(some)
+                file.write(rows.tobytes())
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+    record = tally.record()
+    return record | {"dtype": rows.dtype.name, "shape": [sum(record["counts"]), *rows.shape[1:]]}
+
+
+def _slot_path(slot: object) -> Path:
+    return cache_directory() / f"{digest(json.dumps([_CACHE_VERSION, slot]).encode())}.json"
+
+
+def _lock(path: Path) -> FileLock:
+    return FileLock(path.with_suffix(".lock"))

@@ -52,7 +52,12 @@ class Task(NamedTuple):
 
 
 def to_inputs(pixels: ArrayLike) -> jax.Array:
-    """Maps uint8 pixels to the floats from -2 to 2 that every network here takes."""
+    """Maps uint8 pixels to the floats from -2 to 2 that every network here takes.
+
+    Feature vectors, which are floats `[..., 1, 1, features]`, stay as they are.
+    """
+    if jnp.issubdtype(jnp.result_type(pixels), jnp.floating) and jnp.shape(pixels)[-3:-1] == (1, 1):
+        return jnp.asarray(pixels)
     chex.assert_type(pixels, jnp.uint8)
     return jnp.asarray(pixels, jnp.float32) / 63.75 - 2
 

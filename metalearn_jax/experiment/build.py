@@ -8,12 +8,13 @@ from typing import Any
 import optax
 
 from metalearn_jax import curricula, hardness, learners
-from metalearn_jax.curricula.epochs import Epoch
+from metalearn_jax.curricula.epochs import Epoch, scheduled_epochs
 from metalearn_jax.curricula.pacing import EASY, HARD, Pace
 from metalearn_jax.data.episodes import TaskShape
 from metalearn_jax.errors import InputError
 from metalearn_jax.experiment.defaults import choose
-from metalearn_jax.networks import BACKBONES, BatchNorm
+from metalearn_jax.networks import BACKBONES, BatchNorm, FeatureScale
+from metalearn_jax.networks.pretrained import PRETRAINED
 from metalearn_jax.training.plan import Plan
 
 _OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
@@ -49,7 +50,9 @@ def build_learner(settings: Filled) -> learners.Learner:
         options["inner_optimizer"] = make(settings.inner_rate)
     elif settings.inner_rate is not None:
         options["initial_rate"] = settings.inner_rate
-    network = choose("backbone", settings.backbone, BACKBONES)()
+    # A pretrained network turns the data into features first, and is no part of the learner.
+    backbones = BACKBONES | dict.fromkeys(PRETRAINED, FeatureScale)
+    network = choose("backbone", settings.backbone, backbones)()
     return getattr(learners, settings.learner)(network, **options)
 
 
@@ -147,13 +150,6 @@ def _numbers(setting: str, text: str, words: dict[str, float]) -> list[float]:
 
 
 def _epochs(settings: Filled) -> Iterable[str]:
-    match settings.schedule:
-        case "meta_only":
-            return curricula.meta_only_epochs()
-        case "two_stage":
-            return curricula.two_stage_epochs()
-        case "at":
-            return curricula.at_epochs(seed=settings.seed, decay=settings.at_decay)
-        case "oat":
-            return curricula.oat_epochs()
-    return curricula.written_epochs(settings.schedule)
+    if settings.schedule == "at":
+        return curricula.at_epochs(seed=settings.seed, decay=settings.at_decay)
+    return scheduled_epochs(settings.schedule)

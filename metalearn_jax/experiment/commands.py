@@ -9,12 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from metalearn_jax.data.catalogue import Catalogue, DataOptions
 from metalearn_jax.data.episodes import Episodes, TaskShape
 from metalearn_jax.data.image_set import Dataset, ImageSet
-from metalearn_jax.data.sources import GLYPHS, load_dataset, load_splits
+from metalearn_jax.data.sources import load_dataset, load_splits
 from metalearn_jax.data.tasks import Task, load_task
 from metalearn_jax.errors import InputError, require_at_least
-from metalearn_jax.experiment import build, results
+from metalearn_jax.experiment import build, inputs, results
 from metalearn_jax.experiment import workdir as files
 from metalearn_jax.experiment.defaults import choose, with_defaults
 from metalearn_jax.experiment.settings import Settings
@@ -23,8 +24,8 @@ from metalearn_jax.files import write_json
 from metalearn_jax.training.loop import train
 
 TEST_SETTINGS = (
-    *("data", "hierarchy", "ways", "shots", "queries"),
-    *("test_inner_steps", "eval_episodes", "seed"),
+    *(name for name in inputs.DATA_SETTINGS if name != "merge_validation"),
+    *("ways", "shots", "queries", "test_inner_steps", "eval_episodes", "seed", "weights"),
 )
 _MOST_REAL_SAMPLES = 200
 
@@ -41,13 +42,18 @@ def run_experiment(
     learner, plan = build.build_learner(filled), build.build_plan(filled)
     curriculum = build.build_curriculum(filled)
     optimizer, auxiliary_optimizer = build.build_optimizers(filled, plan)
-    data = load_dataset(filled.data, filled.image_size, filled.hierarchy)
+    encoder = inputs.load_encoder(filled)
+    data = load_dataset(filled.data, encoder=encoder, **inputs.data_arguments(filled))
     for images in data:
-        plan.shape.check(images)
-    filled = _with_absolute_paths(
-        dataclasses.replace(filled, image_size=data.train.images.shape[1])
-    )
-    record = files.describe(filled, data)
+        if images.classes:
+            plan.shape.check(images)
+    if not data.train.holds_features:
+        filled = dataclasses.replace(filled, image_size=data.train.images.shape[1])
+    elif not encoder:
+        filled = dataclasses.replace(filled, backbone=settings.backbone or "dense", image_size=None)
+        learner = build.build_learner(filled)
+    filled = inputs.with_absolute_paths(filled)
+    record = files.describe(filled, data, encoder)
     files.check_free(workdir, record)
 
     trained = train(
@@ -64,19 +70,17 @@ def run_experiment(
     )
     model = TrainedModel(learner, trained.state, filled, record["splits"])
     history = [epoch._asdict() for epoch in trained.history]
-    # Results get shared, so they name the data and the hierarchy without their paths.
-    names = {
-        "data": Path(filled.data).name,
-        "hierarchy": filled.hierarchy and Path(filled.hierarchy).name,
-    }
+    shared = inputs.shareable(filled)
     result = results.score_model(model, data.test, "random") | {
         "tasks_per_second": trained.tasks_per_second,
         "best_epoch": trained.best_epoch + 1,
-        "settings": record["settings"] | names,
+        "settings": shared,
         "history": history,
     }
     write_json(workdir / files.RESULT, result)
-    title = f"{filled.learner}, {filled.curriculum}, {names['data']}: test {result['accuracy']:.1%}"
+    title = (
+        f"{filled.learner}, {filled.curriculum}, {shared['data']}: test {result['accuracy']:.1%}"
+    )
     plot_learning_curve(history, title, workdir / files.CURVE)
     return result
 
@@ -139,25 +143,28 @@ def _open_for_test(
     if unknown := changes.keys() - set(TEST_SETTINGS):
         raise InputError(f"{min(unknown)} is fixed by training; change only {TEST_SETTINGS}.")
     model = load_model(workdir)
-    if "data" in changes:
-        changes = {"hierarchy": None} | changes
+    is_other_data = "data" in changes
+    if is_other_data:  # How the training data was read says nothing about this.
+        changes = dict.fromkeys(inputs.DATA_SETTINGS) | changes
     settings = with_defaults(dataclasses.replace(model.settings, **changes))
-    (images,) = load_splits(settings.data, [split], settings.image_size, settings.hierarchy)
-    if "data" not in changes and images.fingerprint != model.splits[split]["fingerprint"]:
+    model = model._replace(settings=settings)
+    arguments = inputs.data_arguments(settings)
+    options = DataOptions(**{name: arguments[name] for name in inputs.DATA_OPTIONS})
+    is_whole = is_other_data and not Catalogue(settings.data, None, options).is_divided
+    encoder = model.encoder()
+    (images,) = load_splits(
+        settings.data, ["all" if is_whole else split], encoder=encoder, **arguments
+    )
+    if not encoder and images.images.shape[1:] != model.row_shape:
+        raise InputError(
+            f"The model takes inputs of shape {model.row_shape}, and {settings.data} has "
+            f"{images.images.shape[1:]}; test on data of the same kind."
+        )
+    is_reread = changes.keys() & {"data", "class_lists", "split_seed", "rotations", "crop", "bgr"}
+    if not is_reread and sorted(images.digests) != sorted(model.splits[split]["digests"]):
         raise InputError(
             f"The {split} images of {settings.data} have changed since training; set data to use "
             "them as they are now."
         )
-    settings = _with_absolute_paths(settings)
+    settings = inputs.with_absolute_paths(settings)
     return model._replace(learner=build.build_learner(settings), settings=settings), images
-
-
-def _with_absolute_paths(settings: Settings) -> Settings:
-    def absolute(path: str | Path) -> str:
-        return str(Path(path).expanduser().resolve())
-
-    return dataclasses.replace(
-        settings,
-        data=GLYPHS if settings.data == GLYPHS else absolute(settings.data),
-        hierarchy=absolute(settings.hierarchy) if settings.hierarchy else None,
-    )

@@ -2,12 +2,14 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from metalearn_jax.curricula.epochs import Epoch, scheduled_epochs
 from metalearn_jax.errors import InputError
+from metalearn_jax.experiment.inputs import DATA_SETTINGS
 from metalearn_jax.experiment.settings import Settings
+from metalearn_jax.networks import pretrained
 
 _Choice = TypeVar("_Choice")
 
@@ -97,7 +99,7 @@ _UNUSED_BY_GENERATOR: dict[str, tuple[str, ...]] = {
     "delta_encoder": ("generator_dropout", "dropout_on_sum"),
     "none": ("generator_dropout", "dropout_on_sum", "generated_features", "normalise_generated"),
 }
-_ALWAYS_APPLY = ("hierarchy", "image_size", "chunk_size")
+_ALWAYS_APPLY = (*DATA_SETTINGS, "image_size", "chunk_size")
 
 
 def choose(setting: str, name: str | None, choices: Mapping[str, _Choice]) -> _Choice:
@@ -117,8 +119,8 @@ def with_defaults(settings: Settings) -> Settings:
         is_optional = field.default is None and field.name not in _ALWAYS_APPLY
         if value is not None and is_optional and field.name not in defaults:
             raise InputError(
-                f"{field.name} has no effect on {settings.learner} with this curriculum, schedule "
-                "and generator; leave it out."
+                f"{field.name} has no effect on {settings.learner} with this backbone, curriculum, "
+                "schedule and generator; leave it out."
             )
     return Settings(**defaults | given)
 
@@ -132,6 +134,13 @@ def _defaults(settings: Settings) -> dict[str, Any]:
     }
     if settings.generator == "delta_encoder":
         defaults |= _DELTA_ENCODER
+    if settings.backbone in pretrained.PRETRAINED:
+        # Each image is embedded once, so none can be augmented.
+        defaults |= {"weights": None, "image_size": pretrained.IMAGE_SIZE, "augmentation": "none"}
+        if settings.augmentation not in (None, "none"):
+            raise InputError("A frozen backbone embeds each image once; leave augmentation out.")
+        if "feature_width" in defaults:
+            defaults["feature_width"] = pretrained.PRETRAINED[settings.backbone].width
     if settings.schedule == "at":
         defaults["at_decay"] = 0.976
     if settings.inner_steps is not None and "inner_steps" in defaults:
@@ -141,6 +150,7 @@ def _defaults(settings: Settings) -> dict[str, Any]:
         rate = 1e-3 if settings.optimizer == "adam" else 0.05  # Rates do not carry over.
         defaults |= {"learning_rate": rate, "auxiliary_learning_rate": rate}
     unused = _UNUSED_BY_GENERATOR.get(settings.generator or "", ())
-    if re.fullmatch(r"meta_only|[\dMm\s-]+", settings.schedule or defaults["schedule"]):
+    schedule = settings.schedule or defaults["schedule"]
+    if schedule != "at" and Epoch.AUXILIARY not in scheduled_epochs(schedule):
         unused += ("auxiliary_ratio", "auxiliary_batch_size", "auxiliary_learning_rate")
     return {name: value for name, value in defaults.items() if name not in unused}

@@ -15,6 +15,7 @@ from metalearn_jax.errors import InputError
 from metalearn_jax.evaluation.accuracy import evaluate
 from metalearn_jax.experiment.defaults import choose
 from metalearn_jax.experiment.workdir import TrainedModel
+from metalearn_jax.networks.pretrained import PRETRAINED
 
 FORMAT_VERSION = 1
 DIFFICULTIES = {"random": random_classes, "easy": easy_classes, "hard": hard_classes}
@@ -49,6 +50,7 @@ def score_model(model: TrainedModel, images: ImageSet, difficulty: str) -> dict[
         "batch_norm": settings.batch_norm,
         **dataclasses.asdict(shape),
         "test_inner_steps": settings.test_inner_steps,
+        "pretraining": _pretraining(model, images),
         "difficulty": difficulty,
         "superclasses": None if difficulty == "random" else list(images.superclasses),
         "episodes": settings.eval_episodes,
@@ -69,17 +71,31 @@ def score_model(model: TrainedModel, images: ImageSet, difficulty: str) -> dict[
 def summary(result: dict[str, Any]) -> str:
     """One line for a person, which names the protocol."""
     protocol = result["protocol"]
+    inputs = f"{protocol['image_size']} px" if protocol["image_size"] else "features"
     line = (
         f"{protocol['data']}, {protocol['ways']}-way {protocol['shots']}-shot: "
         f"{result['accuracy']:.2%} +- {result['ci95']:.2%} over {protocol['episodes']} "
-        f"{protocol['difficulty']} test episodes ({protocol['image_size']} px, "
+        f"{protocol['difficulty']} test episodes ({inputs}, "
         f"{protocol['batch_norm']} batch norm"
     )
     if protocol["test_inner_steps"] is not None:
         line += f", inner steps: {protocol['test_inner_steps']}"
     if left_out := protocol["seen_classes_left_out"]:
         line += f", already seen classes left out: {len(left_out)}"
+    if (protocol.get("pretraining") or {}).get("has_seen_test_classes"):
+        line += ", the backbone has seen these classes"
     return line + ")"
+
+
+def _pretraining(model: TrainedModel, images: ImageSet) -> dict[str, Any] | None:
+    if model.settings.backbone not in PRETRAINED:
+        return None
+    return {
+        "weights": model.splits["train"]["encoder"],
+        "trained_on": PRETRAINED[model.settings.backbone].trained_on,
+        # None means unknown: other classes, too, may have their like in ImageNet.
+        "has_seen_test_classes": images.from_imagenet or None,
+    }
 
 
 def _version(package: str) -> str | None:

@@ -12,8 +12,12 @@ def _setting(help: str, default: Any = None) -> Any:
 class Settings:
     """Every setting of `metalearn train`. None stands for the learner's or curriculum's default."""
 
-    data: str = _setting("'glyphs' (built in) or a folder of train, val and test.", "glyphs")
-    hierarchy: str | None = _setting("A class,superclass table.")
+    data: str = _setting(
+        "A folder or file, tfds:NAME, or glyphs, omniglot, cifar_fs, fc100, cub, mini_imagenet, "
+        "tiered_imagenet or tiered_imagenet_sketch.",
+        "glyphs",
+    )
+    hierarchy: str | None = _setting("A class,superclass table, or wordnet.")
     image_size: int | None = _setting("The side of the square images; by default up to 84.")
     augmentation: str | None = _setting("none, shift, flip or shift_flip.")
     ways: int = _setting("Classes per task.", 5)
@@ -22,7 +26,8 @@ class Settings:
 
     learner: str = _setting("maml, meta_sgd, mtl, protonet, relation_net or dtn.", "meta_sgd")
     backbone: str | None = _setting(
-        "conv4_32, conv4_64, relation_encoder, resnet12, resnet12_mtl or dtn_deep."
+        "conv4_32, conv4_64, relation_encoder, resnet12, resnet12_mtl or dtn_deep; dense for "
+        "features; or, pretrained and frozen, resnet18 or dinov2_small."
     )
     batch_norm: str | None = _setting(
         "support, running, frozen or transductive; only the last lets queries affect each other."
@@ -70,3 +75,12 @@ class Settings:
     val_episodes: int = _setting("Episodes of each validation.", 200)
     eval_episodes: int = _setting("Episodes of the final test.", 600)
     seed: int = _setting("Fixes the initial state, episodes, augmentation and dropout.", 0)
+
+    data_dir: str | None = _setting("Where the images of a name, a tfds: set or a table are.")
+    class_lists: str | None = _setting("A class,split table, or a folder of {train,val,test}.txt.")
+    split_seed: int | None = _setting("Divide the classes at random, whatever splits they have.")
+    merge_validation: bool | None = _setting("Train on the validation classes too; keep the last.")
+    rotations: bool | None = _setting("Quarter turns are classes; by default for omniglot.")
+    crop: bool | None = _setting("Cut each image to its bounding box (CUB).")
+    bgr: bool | None = _setting("The stored arrays have blue first.")
+    weights: str | None = _setting("A folder with a pretrained backbone's model.safetensors.")

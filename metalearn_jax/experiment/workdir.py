@@ -8,18 +8,22 @@ from typing import Any, NamedTuple
 from metalearn_jax.data.image_set import Dataset
 from metalearn_jax.errors import InputError
 from metalearn_jax.experiment.build import build_learner
+from metalearn_jax.experiment.defaults import with_defaults
+from metalearn_jax.experiment.inputs import PATH_SETTINGS, load_encoder
 from metalearn_jax.experiment.settings import Settings
 from metalearn_jax.files import check_format, write_json
 from metalearn_jax.learners.contract import Learner, LearnerState
+from metalearn_jax.networks.pretrained import Pretrained
 from metalearn_jax.training import checkpoints
 
-FORMAT_VERSION = 1
+# Version 1 lacks the settings and keys that came later, and reads as if they were unset.
+FORMAT_VERSION = 2
 RECORD = "experiment.json"
 RESULT = "result.json"
 CURVE = "learning_curve.png"
 
 # These may change between a run and its continuation. The fingerprints stand in for the paths.
-_FREE_SETTINGS = ("data", "hierarchy", "chunk_size", "eval_episodes")
+_FREE_SETTINGS = (*PATH_SETTINGS, "chunk_size", "eval_episodes")
 
 
 class TrainedModel(NamedTuple):
@@ -29,7 +33,8 @@ class TrainedModel(NamedTuple):
         learner: rebuilt from the settings.
         state: the best on the validation classes.
         settings: with every default filled in.
-        splits: the `fingerprint`, `classes`, `superclasses` and `digests` of train, val and test.
+        splits: the `fingerprint`, `classes`, `superclasses` and `digests` of train, val and test,
+            with the `encoder` that made their features, or the `feature_length` they came with.
     """
 
     learner: Learner
@@ -37,18 +42,39 @@ class TrainedModel(NamedTuple):
     settings: Settings
     splits: dict[str, dict[str, Any]]
 
+    @property
+    def row_shape(self) -> tuple[int, int, int]:
+        """The shape of one image or feature vector, before any encoder."""
+        size = self.settings.image_size
+        return (size, size, 3) if size else (1, 1, self.splits["train"]["feature_length"])
 
-def load_model(workdir: str | Path) -> TrainedModel:
-    """Opens a work directory that `metalearn train` or `run_experiment` wrote."""
+    def encoder(self) -> Pretrained | None:
+        """Loads the frozen network whose features the learner takes, if it has one."""
+        encoder = load_encoder(self.settings)
+        if encoder and encoder.key != self.splits["train"]["encoder"]:
+            raise InputError(
+                f"These are not the weights of {self.settings.backbone} that the model was trained "
+                "on; set weights to those."
+            )
+        return encoder
+
+
+def load_model(workdir: str | Path, **changes: Any) -> TrainedModel:
+    """Opens a work directory that `metalearn train` or `run_experiment` wrote.
+
+    `changes` replace settings that training does not fix, such as `test_inner_steps`.
+    """
     workdir = Path(workdir).expanduser()
     record = _read_record(workdir)
     settings = Settings(**record["settings"])
+    if changes := {name: value for name, value in changes.items() if value is not None}:
+        settings = with_defaults(dataclasses.replace(settings, **changes))
     state = checkpoints.load_state(workdir / checkpoints.BEST)
     return TrainedModel(build_learner(settings), state, settings, record["splits"])
 
 
-def describe(settings: Settings, data: Dataset) -> dict[str, Any]:
-    splits = {
+def describe(settings: Settings, data: Dataset, encoder: Pretrained | None) -> dict[str, Any]:
+    splits: dict[str, dict[str, Any]] = {
         name: {
             "fingerprint": images.fingerprint,
             "classes": list(images.classes),
@@ -57,6 +83,10 @@ def describe(settings: Settings, data: Dataset) -> dict[str, Any]:
         }
         for name, images in data._asdict().items()
     }
+    if encoder:
+        splits["train"]["encoder"] = encoder.key
+    elif data.train.holds_features:
+        splits["train"]["feature_length"] = data.train.images.shape[-1]
     stored = dataclasses.asdict(settings)
     return {"format_version": FORMAT_VERSION, "settings": stored, "splits": splits}
 

@@ -70,6 +70,14 @@ def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
 
+class FixedEmbedding(NamedTuple):
+    """The test features of images, and the `adapt` and `predict` that use nothing else of them."""
+
+    embed: Callable[[LearnerState, jax.Array], jax.Array]
+    adapt: Adapt
+    predict: Predict
+
+
 class Learner(NamedTuple):
     """A few-shot method. Training, evaluation and labelling all go through `adapt` and `predict`.
 
@@ -84,6 +92,7 @@ class Learner(NamedTuple):
         remember: stores in the state what evaluation needs of the training set, given groups of
             such pairs, `[groups, reference_pairs, 2, height, width, channels]`.
         needs_pretraining: whether meta epochs freeze something that only auxiliary epochs train.
+        fixed_embedding: set where testing can embed each image once.
     """
 
     init: Init
@@ -94,6 +103,7 @@ class Learner(NamedTuple):
     reference_pairs: int = 0
     remember: Callable[[LearnerState, jax.Array], LearnerState] | None = None
     needs_pretraining: bool = False
+    fixed_embedding: FixedEmbedding | None = None
 
 
 def solve(

@@ -11,19 +11,16 @@ from jax import lax
 from metalearn_jax.data.tasks import Examples
 from metalearn_jax.errors import InputError, require_at_least
 from metalearn_jax.learners.contract import Learner, LearnerState, Prediction
+from metalearn_jax.learners.embedding import with_fixed_embedding
 from metalearn_jax.learners.generators import DeltaEncoder, DiversityTransfer
 from metalearn_jax.learners.metric import MetricModel, metric_learner
 from metalearn_jax.learners.model import apply_model
-from metalearn_jax.networks.normalisation import DenseNorm
+from metalearn_jax.networks.normalisation import DenseNorm, unit_length
 from metalearn_jax.networks.passes import BatchNorm
 
 GENERATORS = ("diversity", "gaussian", "delta_encoder", "none")
 
 _INITIAL_TEMPERATURE = nn.initializers.constant(10.0)
-
-
-def unit_length(features: jax.Array) -> jax.Array:
-    return features * lax.rsqrt(jnp.square(features).sum(-1, keepdims=True) + 1e-12)
 
 
 class Projection(nn.Module):
@@ -226,6 +223,7 @@ def dtn(
         predict=predict,
         needs_pretraining=base.needs_pretraining or is_delta,
     )
+    learner = with_fixed_embedding(learner, base)
     if uses_images:
         return learner._replace(reference_pairs=generated_features, remember=remember)
     return learner

@@ -81,11 +81,13 @@ def maml(
         state: LearnerState, support: Examples, key: jax.Array | None = None, training: bool = False
     ) -> LearnerState:
         support.check()
-        if support.ways != _ways(state):
+        if support.ways > _ways(state):
             raise InputError(
                 f"This learner's head has {_ways(state)} classes and the task has {support.ways}; "
-                "train with as many ways as you test."
+                "train with as many ways, or use protonet, relation_net or dtn, which take any."
             )
+        head = jax.tree.map(lambda leaf: leaf[..., : support.ways], state.params["head"])
+        state = state._replace(params=state.params | {"head": head})
         fixed = flatten_dict(state.params, sep="/")
         start = adapted_parameters(state.params, adapts)
 
@@ -144,7 +146,7 @@ def maml(
         )
         return Prediction(logits, features, statistics)
 
-    return model_learner(model, adapt, predict, mode)
+    return model_learner(model, adapt, predict, mode, adapts_backbone=adapts is not head_only)
 
 
 def adapted_parameters(params: Tree, adapts: Selector) -> Tree:

@@ -11,7 +11,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from metalearn_jax.data.tasks import Examples
 from metalearn_jax.learners.contract import Learner, LearnerState
-from metalearn_jax.learners.maml import Selector, adapted_parameters, everything, maml
+from metalearn_jax.learners.embedding import with_fixed_embedding
+from metalearn_jax.learners.maml import Selector, adapted_parameters, everything, head_only, maml
 
 
 def meta_sgd(
@@ -44,9 +45,10 @@ def meta_sgd(
         state: LearnerState, support: Examples, key: jax.Array | None = None, training: bool = False
     ) -> LearnerState:
         rates = flatten_dict(state.params["rates"], sep="/")
+        rates |= {path: rates[path][..., : support.ways] for path in filter(head_only, rates)}
         optimizer = optax.stateless(
             lambda gradients, _: jax.tree.map(lambda slope, rate: -rate * slope, gradients, rates)
         )
         return with_optimizer(inner_optimizer=optimizer).adapt(state, support, key, training)
 
-    return base._replace(init=init, adapt=adapt)
+    return with_fixed_embedding(base._replace(init=init, adapt=adapt), base)

@@ -6,7 +6,15 @@ import flax.linen as nn
 import jax
 
 from metalearn_jax.data.tasks import Examples
-from metalearn_jax.learners.contract import Adapt, Learner, LearnerState, Predict, Prediction
+from metalearn_jax.learners.contract import (
+    Adapt,
+    FixedEmbedding,
+    Learner,
+    LearnerState,
+    Predict,
+    Prediction,
+)
+from metalearn_jax.learners.embedding import EMBEDDED
 from metalearn_jax.networks import passes
 
 
@@ -53,18 +61,32 @@ def apply_model(
     training: bool = False,
 ) -> tuple[Any, passes.Tree]:
     """`networks.forward` on a learner's state, with dropout in training only."""
-    return passes.forward(
-        model,
-        state.params,
-        state.statistics,
-        *inputs,
-        measure=measure,
-        dropout_key=key if training else None,
-        method=method,
-    )
+
+    def skip_embedding(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        is_embed = isinstance(context.module, Model) and context.method_name == "embed"
+        if is_embed and EMBEDDED in state.memory:
+            return args[0].reshape(-1, *state.memory[EMBEDDED].shape[1:])
+        return call(*args, **kwargs)
+
+    with nn.intercept_methods(skip_embedding):
+        return passes.forward(
+            model,
+            state.params,
+            state.statistics,
+            *inputs,
+            measure=measure,
+            dropout_key=key if training else None,
+            method=method,
+        )
 
 
-def model_learner(model: Model, adapt: Adapt, predict: Predict, mode: passes.BatchNorm) -> Learner:
+def model_learner(
+    model: Model,
+    adapt: Adapt,
+    predict: Predict,
+    mode: passes.BatchNorm,
+    adapts_backbone: bool = False,
+) -> Learner:
     """Completes `adapt` and `predict` with the `init` and `auxiliary` that a model implies."""
 
     def init(key: jax.Array, support: Examples, training_classes: int = 0) -> LearnerState:
@@ -83,5 +105,15 @@ def model_learner(model: Model, adapt: Adapt, predict: Predict, mode: passes.Bat
         )
         return Prediction(outputs[0], outputs[1], statistics)
 
-    is_frozen = mode is passes.BatchNorm.FROZEN
-    return Learner(init, adapt, predict, auxiliary=auxiliary, needs_pretraining=is_frozen)
+    def embed(state: LearnerState, images: jax.Array) -> jax.Array:
+        return apply_model(model, state, "embed", images, measure=False)[0]
+
+    is_fixed = not adapts_backbone and not mode.measures_support(training=False)
+    return Learner(
+        init,
+        adapt,
+        predict,
+        auxiliary=auxiliary,
+        needs_pretraining=mode is passes.BatchNorm.FROZEN,
+        fixed_embedding=FixedEmbedding(embed, adapt, predict) if is_fixed else None,
+    )

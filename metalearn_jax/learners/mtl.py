@@ -10,7 +10,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import lax
 
 from metalearn_jax.data.tasks import Examples
-from metalearn_jax.learners.contract import Learner, LearnerState, Prediction
+from metalearn_jax.learners.contract import FixedEmbedding, Learner, LearnerState, Prediction
 from metalearn_jax.learners.maml import head_only, maml
 from metalearn_jax.networks.passes import BatchNorm, Tree
 
@@ -58,7 +58,17 @@ def mtl(
         assert base.auxiliary is not None
         return base.auxiliary(_transferred(state, frozen="scale_shift"), batch, key)
 
-    return base._replace(init=init, adapt=adapt, auxiliary=auxiliary, needs_pretraining=True)
+    def embed(state: LearnerState, images: jax.Array) -> jax.Array:
+        assert base.fixed_embedding is not None
+        return base.fixed_embedding.embed(_transferred(state, frozen="backbone"), images)
+
+    return base._replace(
+        init=init,
+        adapt=adapt,
+        auxiliary=auxiliary,
+        needs_pretraining=True,
+        fixed_embedding=base.fixed_embedding and FixedEmbedding(embed, adapt, base.predict),
+    )
 
 
 def _transferred(state: LearnerState, frozen: str) -> LearnerState:

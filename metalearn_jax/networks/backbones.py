@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 
 from metalearn_jax.errors import InputError
-from metalearn_jax.networks.normalisation import HE_FAN_OUT, ConvNorm, DenseNorm
+from metalearn_jax.networks.normalisation import HE_FAN_OUT, ConvNorm, DenseNorm, unit_length
 from metalearn_jax.networks.pooling import max_pool
 
 
@@ -103,6 +103,57 @@ class DeepDTN(nn.Module):
         return DenseNorm(1024, name="output")(drop(nn.relu(hidden)))
 
 
+class BasicBlock(nn.Module):
+    """Two 3x3 convolutions beside a skip, which is projected where the block strides."""
+
+    channels: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, images: jax.Array) -> jax.Array:
+        hidden = nn.relu(ConvNorm(self.channels, stride=self.stride, name="conv1")(images))
+        if self.stride > 1:
+            images = DenseNorm(self.channels, name="skip")(
+                images[:, :: self.stride, :: self.stride]
+            )
+        return nn.relu(images + ConvNorm(self.channels, name="conv2")(hidden))
+
+
+class ResNet18(nn.Module):
+    """The ImageNet network of He et al. (2016) without its classifier; returns 512 features."""
+
+    @nn.compact
+    def __call__(self, images: jax.Array) -> jax.Array:
+        chex.assert_rank(images, 4)
+        hidden = ConvNorm(64, size=7, stride=2, name="conv1")(images)
+        hidden = nn.relu(nn.max_pool(hidden, (3, 3), (2, 2), [(1, 1), (1, 1)]))
+        for stage, width in enumerate((64, 128, 256, 512), start=1):
+            hidden = BasicBlock(width, min(stage, 2), name=f"layer{stage}_0")(hidden)
+            hidden = BasicBlock(width, 1, name=f"layer{stage}_1")(hidden)
+        return hidden.mean((1, 2))
+
+
+class DenseNetwork(nn.Module):
+    """Two layers with batch norm, for feature vectors."""
+
+    hidden: int = 256
+    width: int = 128
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        hidden = nn.relu(DenseNorm(self.hidden, name="hidden")(inputs.reshape(len(inputs), -1)))
+        return DenseNorm(self.width, name="output")(hidden)
+
+
+class FeatureScale(nn.Module):
+    """What is learned on top of a frozen network: a scale for each of its unit-length features."""
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        features = unit_length(inputs.reshape(len(inputs), -1))
+        return features * self.param("scale", nn.initializers.constant(4.0), features.shape[1:])
+
+
 BACKBONES: dict[str, Callable[[], nn.Module]] = {
     "conv4_32": lambda: Conv4(32),
     "conv4_64": lambda: Conv4(64),
@@ -110,12 +161,15 @@ BACKBONES: dict[str, Callable[[], nn.Module]] = {
     "resnet12": ResNet12,
     "resnet12_mtl": lambda: ResNet12((64, 128, 256, 512), True, nn.initializers.xavier_uniform()),
     "dtn_deep": DeepDTN,
+    "dense": DenseNetwork,
 }
 
 
 def _check_images(network: nn.Module, images: jax.Array, least_size: int) -> None:
     chex.assert_rank(images, 4)
     size = min(images.shape[1:3])
+    if size == 1:
+        raise InputError(f"{type(network).__name__} takes images; for features use backbone=dense.")
     if size < least_size:
         raise InputError(
             f"{type(network).__name__} pools images of {size} px down to nothing; "

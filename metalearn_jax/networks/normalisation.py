@@ -83,6 +83,10 @@ def normalise(
     return centred * _everywhere(gain, outputs) + _everywhere(bias, outputs)
 
 
+def unit_length(features: jax.Array) -> jax.Array:
+    return features * lax.rsqrt(jnp.square(features).sum(-1, keepdims=True) + 1e-12)
+
+
 def _channel_mean(activations: jax.Array) -> jax.Array:
     rows = activations.reshape(-1, activations.shape[-1])
     return _sum_rows_p.bind(rows, rows=len(rows)) / len(rows)

@@ -80,7 +80,9 @@ def train(
         rounds[Epoch.AUXILIARY] = auxiliary_rounds(
             learner, optimizers[Epoch.AUXILIARY], data.train, plan
         )
-    validate = evaluator(learner, Episodes(data.val, plan.shape, plan.seed), plan.val_episodes)
+    validate = data.val.classes and evaluator(
+        learner, Episodes(data.val, plan.shape, plan.seed), plan.val_episodes
+    )
     remember = _rememberer(learner, data, plan)
     pixels = jax.device_put(data.train.images)
 
@@ -97,7 +99,7 @@ def train(
         with _progress_bar(stretch, plan, f"epoch {epoch + 1}/{len(stretches)}", progress) as bar:
             record = run.train_epoch(stretch, runners[stretch.kind], bar)
             state = remember(run.state)
-            if stretch.kind is Epoch.META or epoch == len(stretches) - 1:
+            if validate and (stretch.kind is Epoch.META or epoch == len(stretches) - 1):
                 bar.set_postfix_str("validating")
                 score = validate(state)
                 record = record._replace(val_accuracy=score.accuracy, val_ci95=score.ci95)

@@ -42,7 +42,7 @@ class Trained(NamedTuple):
 
     @property
     def best_epoch(self) -> int:
-        """The index in `history` of the best validation; the latest of equals."""
+        """The index in `history` of the best validation; the latest of equals, or of none."""
         scores = [(record.val_accuracy or 0, epoch) for epoch, record in enumerate(self.history)]
         return max(scores)[1]
 
@@ -106,8 +106,7 @@ class Run:
 
     def finish_epoch(self, record: EpochRecord, state: LearnerState) -> None:
         self.history.append(record)
-        is_validated = record.val_accuracy is not None
-        is_best = is_validated and Trained(state, self.history).best_epoch == len(self.history) - 1
+        is_best = Trained(state, self.history).best_epoch == len(self.history) - 1
         if is_best:
             self.best = jax.tree.map(np.array, state)  # A copy: the next round consumes `state`.
         if self._workdir is None:
@@ -136,8 +135,7 @@ class Run:
         self._optimizers = serialization.from_state_dict(self._optimizers, saved["optimizers"])
         self._weakest_classes = saved["weakest_classes"]
         self.history = [EpochRecord(**record) for record in saved["history"].values()]
-        if any(record.val_accuracy is not None for record in self.history):
-            self.best = checkpoints.load_state(workdir / checkpoints.BEST)
+        self.best = checkpoints.load_state(workdir / checkpoints.BEST)
 
     def _require_finite(self, tree: Any) -> None:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):

@@ -16,10 +16,9 @@ import PIL
 from matplotlib.ft2font import FT2Font
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
-from metalearn_jax.data.cache import cached_image_set, cached_json
-from metalearn_jax.data.image_set import ImageSet
-
-DEFAULT_SIZE = 28
+from metalearn_jax.data.cache import cached_json
+from metalearn_jax.data.decoding import DRAWING_SIZE
+from metalearn_jax.data.listing import SPLITS, Listing, Members, Part, Picture
 
 _SCRIPTS = (
     *("LATIN", "GREEK", "CYRILLIC", "ARMENIAN", "GEORGIAN", "HEBREW"),
@@ -33,24 +32,27 @@ _CANVAS = 64
 _LOOK_ALIKE = 0.8
 
 
-def glyph_split(split: str, image_size: int = DEFAULT_SIZE) -> ImageSet:
-    """Draws one split, or opens it from the cache. Every split holds every script."""
-    source = f"glyphs-{matplotlib.__version__}-{PIL.__version__}"
-    characters = [
-        character
-        for script in cached_json(source, _distinct_characters).values()
-        for place, character in enumerate(script)
-        if _SPLIT_CYCLE[place % len(_SPLIT_CYCLE)] == split
-    ]
+def glyph_parts(image_size: int | None) -> list[Part]:
+    """The three splits. Each holds every script."""
+    versions, size = [matplotlib.__version__, PIL.__version__], image_size or DRAWING_SIZE
 
-    def draw() -> Iterator[np.ndarray]:
-        for character in characters:
-            shapes, rng = _shapes(character), np.random.default_rng(ord(character))
-            for sample in range(_SAMPLES_PER_CLASS):
-                yield _distorted(shapes[sample % len(shapes)], image_size, rng)
+    def samples(character: str) -> Iterator[Picture]:
+        shapes, rng = _shapes(character), np.random.default_rng(ord(character))
+        for sample in range(_SAMPLES_PER_CLASS):
+            pixels = _distorted(shapes[sample % len(shapes)], size, rng)
+            yield Picture(f"U+{ord(character):04X}:{sample}", pixels)
 
-    counts = {f"{_script(c).lower()}/U+{ord(c):04X}": _SAMPLES_PER_CLASS for c in characters}
-    return cached_image_set(split, counts, image_size, source, draw)
+    def read(split: str) -> Listing:
+        return {
+            f"{script.lower()}/U+{ord(character):04X}": Members(
+                functools.partial(samples, character), script.lower()
+            )
+            for script, characters in cached_json("glyphs", versions, _distinct_characters).items()
+            for place, character in enumerate(characters)
+            if _SPLIT_CYCLE[place % len(_SPLIT_CYCLE)] == split
+        }
+
+    return [Part(split, lambda: versions, functools.partial(read, split), size) for split in SPLITS]
 
 
 def _distinct_characters() -> dict[str, str]:
