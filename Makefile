@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+JAX ?= jax
 BIN := $(VENV)/bin
 
 .PHONY: install demo test lint
@@ -8,7 +9,7 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev]" "$(JAX)"
 	touch $@
 
 demo: install

@@ -1,4 +1,4 @@
-"""Few-shot accuracy and speed of a frozen backbone with no training, as `metalearn predict` uses it.
+"""Accuracy and speed of a frozen backbone with no training, as `metalearn predict` uses it.
 
   python benchmarks/pretrained.py --data=DIR [--backbone=dinov2_small]
 
@@ -27,7 +27,9 @@ def main(_: list[str]) -> None:
     backbone, tally = networks.load_pretrained(_BACKBONE.value), Tally()
     start = time.perf_counter()
     classes = (
-        DecodedClass(name, None, [decode(p, _IMAGE_SIZE.value) for p in [*each.pictures()][: _IMAGES.value]])
+        DecodedClass(
+            name, None, [decode(p, _IMAGE_SIZE.value) for p in [*each.pictures()][: _IMAGES.value]]
+        )
         for name, each in Catalogue(_DATA.value, None, DataOptions()).listing("test").items()
     )
     features = backbone.encode(np.stack(list(tally.counted(classes))))
@@ -35,7 +37,9 @@ def main(_: list[str]) -> None:
     images = ImageSet.from_record("test", features, tally.record())
     learner, state = cosine_classifier(features.shape[-1])
     for shots in (1, 5):
-        score = evaluation.evaluate(learner, state, images, data.TaskShape(5, shots), _EPISODES.value)
+        score = evaluation.evaluate(
+            learner, state, images, data.TaskShape(5, shots), _EPISODES.value
+        )
         print(f"5-way {shots}-shot: {score}")
 
 

@@ -51,7 +51,7 @@ def compare(settings: Any, images: data.ImageSet) -> str:
     initial = jax.jit(learner.init)(key, data.load_task(pixels, episodes.draw(0)).support)
     state = training.start_training(initial, optimizer)
     run = compile_rounds(meta_rounds(learner, optimizer, curriculum, images, plan), state, pixels)
-    state, _ = run(state, range(_UPDATES.value), ())
+    state, _ = run(state, range(_UPDATES.value), (), slice(None))
     peer = TorchPeer(settings, flatten_dict(state.learner.params, sep="/"), images.images)
 
     @tuned_jit
@@ -71,7 +71,7 @@ def compare(settings: Any, images: data.ImageSet) -> str:
     for repeat in range(1, _REPEATS.value + 1):
         updates = range(repeat * _UPDATES.value, (repeat + 1) * _UPDATES.value)
         start = time.perf_counter()
-        state, _ = run(state, updates, ())
+        state, _ = run(state, updates, (), slice(None))
         middle = time.perf_counter()
         for update in updates:
             peer.update(episodes.batch(range(update * size, (update + 1) * size)))

@@ -3,6 +3,7 @@
 from metalearn_jax import (
     curricula,
     data,
+    devices,
     evaluation,
     experiment,
     hardness,
@@ -18,6 +19,7 @@ __all__ = [
     "InputError",
     "curricula",
     "data",
+    "devices",
     "evaluation",
     "experiment",
     "hardness",

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,22 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_scratch_files(folder: Path, names: Iterable[str]) -> None:
+    """Removes what `replacing` left of the named files when its process was killed."""
+    for name in names:
+        for scratch in folder.glob(f".{'[0-9a-f]' * 32}.{name}"):
+            scratch.unlink()
+
+
+def read_json(path: Path, version: int) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON; restore it.") from error
+    check_format(content, version, path)
+    return content
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -77,6 +77,15 @@ def separation(features: jax.Array) -> jax.Array:
     return _hardest_pair(_clamped(spread[:, None] + spread) / _clamped(gaps))
 
 
+SCORES: dict[str, Hardness] = {
+    "pairwise": pairwise,
+    "hausdorff": hausdorff,
+    "hsic": hsic,
+    "mean_hsic": mean_hsic,
+    "separation": separation,
+}
+
+
 def _checked(features: jax.Array, least_queries: int = 1) -> jax.Array:
     chex.assert_rank(features, 3)
     require_at_least(2, ways=features.shape[0])

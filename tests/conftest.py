@@ -16,6 +16,11 @@ jax.config.update("jax_default_matmul_precision", "highest")
 def private_cache():
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("METALEARN_CACHE", folder)
+        # Many tests compile the same programs, here and in the processes that they start.
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", f"{folder}/compiled")
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+        jax.config.update("jax_compilation_cache_dir", f"{folder}/compiled")
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
         yield
 
 

@@ -15,6 +15,7 @@ SPLITS = {
     "val": ["n01855672", "n02091244"],
     "test": ["n01930112", "n01981276"],
 }
+CLASSES = [name for names in SPLITS.values() for name in names]
 IMAGES_PER_CLASS = 3
 
 
@@ -75,14 +76,16 @@ def ravi_tables(root):
 
 def ravi(root):
     ravi_tables(root)
-    for file, name, number in ravi_rows(sum(SPLITS.values(), [])):
+    for file, name, number in ravi_rows(CLASSES):
         write(root / "images" / file, encoded(images_of(name)[number]))
 
 
 def imagenet(root):
     """Its files sort differently as numbers and as text, and one more is in no table."""
-    for name in sum(SPLITS.values(), []):
-        for number, pixels in zip((7, 21, 103, 900), [*images_of(name), images_of("x")[0]], strict=True):
+    for name in CLASSES:
+        for number, pixels in zip(
+            (7, 21, 103, 900), [*images_of(name), images_of("x")[0]], strict=True
+        ):
             write(root / name / f"{name}_{number}.JPEG", encoded(pixels))
 
 
@@ -128,7 +131,9 @@ def metaoptnet_mini(root):
     for stem, split in (stems | {"train_phase_test": "train"}).items():
         images, labels = stacked(SPLITS[split])
         content = {b"data": images, b"labels": list(labels + 64)}
-        write(root / f"miniImageNet_category_split_{stem}.pickle", pickle.dumps(content, protocol=3))
+        write(
+            root / f"miniImageNet_category_split_{stem}.pickle", pickle.dumps(content, protocol=3)
+        )
 
 
 def sparse_cifar_pickles(root):
@@ -242,7 +247,9 @@ def prepare_tfds(root, name, features, splits):
         VERSION = tfds.core.Version("9.0.0")
 
         def _info(self):
-            return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+            return tfds.core.DatasetInfo(
+                builder=self, features=tfds.features.FeaturesDict(features)
+            )
 
         def _split_generators(self, dl_manager):
             return {split: self._generate_examples(rows) for split, rows in splits.items()}

@@ -99,14 +99,14 @@ def image_set(counts, superclasses=None, name="train", size=4):
     )
 
 
-def write_folders(root, classes=4, images=5, size=16, nested=False):
+def write_folders(root, classes=4, images=5, size=16, nested=False, contrast=200):
     """Each class is a fixed pattern under noise."""
     rng = np.random.default_rng(0)
     for split in ("train", "val", "test"):
         for index in range(classes):
             folder = root / split / (f"group{index % 2}" if nested else "") / f"{split}_{index}"
             folder.mkdir(parents=True)
-            pattern = rng.integers(200, size=(size, size, 3))
+            pattern = rng.integers(contrast, size=(size, size, 3))
             for number in range(images):
                 pixels = (pattern + rng.integers(56, size=pattern.shape)).astype(np.uint8)
                 Image.fromarray(pixels).save(folder / f"{number}.png")

@@ -17,11 +17,17 @@ MINI = " ".join(published.MINI_IMAGENET.values()).split()
 
 @pytest.mark.parametrize(
     ("name", "classes", "expected"),
-    [("cifar_fs", CIFAR, "e2946cdb528315d4"), ("fc100", CIFAR, "efd1dde9ad4c071f"), ("mini_imagenet", MINI, "3ac298778612ec08")],
+    [
+        ("cifar_fs", CIFAR, "e2946cdb528315d4"),
+        ("fc100", CIFAR, "efd1dde9ad4c071f"),
+        ("mini_imagenet", MINI, "3ac298778612ec08"),
+    ],
 )
 def test_partitions_have_the_hash_of_the_published_lists(name, classes, expected):
     places = list(map(BENCHMARKS[name].place, sorted(classes)))
-    lists = [[place.name for place in places if place.split == split] for split in data.Dataset._fields]
+    lists = [
+        [place.name for place in places if place.split == split] for split in data.Dataset._fields
+    ]
     assert tuple(map(len, lists)) == BENCHMARKS[name].sizes
     assert hashlib.sha256(repr(lists).encode()).hexdigest()[:16] == expected
 
@@ -43,11 +49,21 @@ def test_wordnet_lets_se_tham_run_on_mini_imagenet(tmp_path, wordnet):
 
 
 def test_english_names_take_their_visible_sense(wordnet):
-    names = ["Turtle", "pickup_truck", "aquarium fish", "012.Laysan_Albatross", "seal.n.09", "tables"]
+    names = [
+        "Turtle",
+        "pickup_truck",
+        "aquarium fish",
+        "012.Laysan_Albatross",
+        "seal.n.09",
+        "tables",
+    ]
     assert [hierarchy.synset_of(name).name() for name in names] == [
         *("turtle.n.02", "pickup.n.01", "fish.n.01", "albatross.n.02", "seal.n.09", "table.n.02")
     ]
-    animals, things = ["tiger", "lion"], ["sofa", "chair", "rose", "tulip", "bus", "car", "bee", "ant"]
+    animals, things = (
+        ["tiger", "lion"],
+        ["sofa", "chair", "rose", "tulip", "bus", "car", "bee", "ant"],
+    )
     found = hierarchy.wordnet_superclasses(animals + things)
     assert found[::2] == found[1::2]
     assert len(set(found)) == 5
@@ -60,5 +76,5 @@ def test_a_missing_corpus_gives_the_command_that_installs_it(monkeypatch):
     unloaded = nltk.corpus.LazyCorpusLoader("wordnet", nltk.corpus.WordNetCorpusReader, None)
     monkeypatch.setattr(nltk.corpus, "wordnet", unloaded)
     monkeypatch.setattr(nltk.data, "path", [])
-    with pytest.raises(InputError, match="python -m nltk.downloader wordnet"):
+    with pytest.raises(InputError, match=r"python -m nltk\.downloader wordnet"):
         hierarchy._wordnet.__wrapped__()

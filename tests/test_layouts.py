@@ -1,5 +1,4 @@
 import io
-import json
 import pickle
 import struct
 import subprocess
@@ -67,7 +66,11 @@ def test_every_layout_of_cifar_gives_both_of_its_benchmarks(root, layout):
         for images, names in zip(data.load_dataset(name, data_dir=root), splits, strict=True):
             assert_holds(images, names)
             assert images.superclasses == tuple(map(layouts.CIFAR.get, names))
-    source = {"source": "tfds:cifar100", "data_dir": root} if "tfds" in layout.__name__ else {"source": root}
+    source = (
+        {"source": "tfds:cifar100", "data_dir": root}
+        if "tfds" in layout.__name__
+        else {"source": root}
+    )
     (whole,) = data.load_splits(splits=["all"], **source)
     assert_holds(whole, layouts.CIFAR)
     if layout is not layouts.cifar_folders:
@@ -82,7 +85,9 @@ def test_tfds_in_its_default_format_is_read_without_tensorflow(root):
     for path in list(root.glob("cifar100/*/*array_record*")):
         records = ArrayRecordReader(str(path)).read_all()
         framed = b"".join(struct.pack("<QI", len(each), 0) + each + bytes(4) for each in records)
-        path.rename(path.with_name(path.name.replace("array_record", "tfrecord"))).write_bytes(framed)
+        path.rename(path.with_name(path.name.replace("array_record", "tfrecord"))).write_bytes(
+            framed
+        )
     (info,) = root.glob("cifar100/*/dataset_info.json")
     info.write_text(info.read_text().replace("array_record", "tfrecord"))
     assert_holds(data.load_splits("tfds:cifar100", ["all"], data_dir=root)[0], layouts.CIFAR)
@@ -305,7 +310,7 @@ def test_classes_without_splits_are_divided_by_seed_or_by_a_table(root, tmp_path
 def test_splits_that_divide_images_are_refused_unless_they_are_pooled(root):
     for split in ("train", "test"):
         write_classes(root / split, "abcdef", size=4)
-    with pytest.raises(InputError, match="in both .* set split_seed"):
+    with pytest.raises(InputError, match=r"in both .* set split_seed"):
         data.load_dataset(root)
     assert data.load_dataset(root, split_seed=0).test.counts.tolist() == [6, 6]
 
@@ -369,7 +374,7 @@ def test_features_and_arrays(root):
     with pytest.raises(InputError, match="convert them to uint8"):
         data.from_arrays(images / 255 - 0.5, numbers)
     features[3, 2] = np.nan
-    with pytest.raises(InputError, match="inputs:3.*NaN"):
+    with pytest.raises(InputError, match=r"inputs:3.*NaN"):
         data.from_arrays(features, labels)
 
 
@@ -398,7 +403,9 @@ def test_two_loads_at_once_decode_once(root, monkeypatch):
         return decode(picture, **options)
 
     monkeypatch.setattr(sources, "decode", slowly)
-    threads = [threading.Thread(target=lambda: results.append(data.load_dataset(root))) for _ in "ab"]
+    threads = [
+        threading.Thread(target=lambda: results.append(data.load_dataset(root))) for _ in "ab"
+    ]
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
     assert (len(calls), len(results)) == (21, 2)

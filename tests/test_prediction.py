@@ -64,14 +64,19 @@ def test_merged_validation_classes_are_trained_on(trained):
     assert list(map(len, result["protocol"]["classes"].values())) == [8, 0, 4]
 
 
-def test_predict_labels_each_image_alone_and_keeps_text_as_text(trained, tmp_path, capsys, monkeypatch):
+def test_predict_labels_each_image_alone_and_keeps_text_as_text(
+    trained, tmp_path, capsys, monkeypatch
+):
     root, workdir = trained
     monkeypatch.chdir(tmp_path)
     names = ["=1+1", 'café, "noir"']
     for index, name in enumerate(names):
         shutil.copytree(root / f"test/test_{index}", f"@query/{index}")
         for shot in range(1 + 2 * index):
-            write(tmp_path / f"support/{name}/{shot}.png", (root / f"test/test_{index}/{shot}.png").read_bytes())
+            write(
+                tmp_path / f"support/{name}/{shot}.png",
+                (root / f"test/test_{index}/{shot}.png").read_bytes(),
+            )
     write(tmp_path / "@query/0/broken.png", "<html>")
     flags = ["predict", workdir, "--support=support"]
     capsys.readouterr()
@@ -112,7 +117,9 @@ def test_features_train_under_a_dense_network_and_are_labelled(tmp_path):
     result, _ = experiment.evaluate_experiment(tmp_path / "run")
     assert result["accuracy"] > 0.9
     assert experiment.load_model(tmp_path / "run").settings.backbone == "dense"
-    answers = experiment.predict(tmp_path / "all.npz", tmp_path / "new.npy", workdir=tmp_path / "run")
+    answers = experiment.predict(
+        tmp_path / "all.npz", tmp_path / "new.npy", workdir=tmp_path / "run"
+    )
     assert [answer.label for answer in answers] == list(map(str, range(20)))
 
 
@@ -138,7 +145,10 @@ def test_inspect_goes_on_past_faults_and_lists_them(tmp_path, capsys, monkeypatc
     assert run(["inspect", "--data=data"]) == 0
 
 
-ORIGINAL_FEATURES = {'resnet18': [7.858, 7.257, 5.775, 12.435, 7.649, 5.123, 6.12, 5.55], 'dinov2_small': [29.647, -9.463, 28.5, -1.366, -5.848, -46.496, -9.69, 18.749]}
+ORIGINAL_FEATURES = {
+    "resnet18": [7.858, 7.257, 5.775, 12.435, 7.649, 5.123, 6.12, 5.55],
+    "dinov2_small": [29.647, -9.463, 28.5, -1.366, -5.848, -46.496, -9.69, 18.749],
+}
 
 
 @pytest.mark.parametrize("name", ORIGINAL_FEATURES)
@@ -152,12 +162,22 @@ def test_pretrained_features_are_those_of_the_original(downloaded, name):
 
 
 @pytest.mark.parametrize("learner", ["protonet", "dtn"])
-def test_a_frozen_backbone_trains_and_records_that_it_has_seen_imagenet(tmp_path, downloaded, learner):
+def test_a_frozen_backbone_trains_and_records_that_it_has_seen_imagenet(
+    tmp_path, downloaded, learner
+):
     downloaded(networks.load_pretrained, "resnet18")
     root = write_classes(tmp_path / "data", [f"n0000000{index}" for index in range(6)])
     settings = experiment.Settings(
-        data=str(root), learner=learner, backbone="resnet18", image_size=32, ways=2, queries=2,
-        tasks=4, schedule="1M", val_episodes=2, eval_episodes=4,
+        data=str(root),
+        learner=learner,
+        backbone="resnet18",
+        image_size=32,
+        ways=2,
+        queries=2,
+        tasks=4,
+        schedule="1M",
+        val_episodes=2,
+        eval_episodes=4,
     )
     result = experiment.run_experiment(settings, tmp_path / "run", progress=False)
     assert result["protocol"]["pretraining"]["has_seen_test_classes"] is True

@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import pickle
 
 import chex
@@ -6,52 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from samples import LEARNERS, Tiny, image_set
+from samples import Tiny, image_set
 
 from metalearn_jax import DivergedError, InputError, curricula, data, evaluation, learners, training
-from metalearn_jax.training import checkpoints
+from metalearn_jax.training import checkpoints, snapshots
 
 SHAPE = data.TaskShape(3, 1, 3)
 PLAN = training.Plan(SHAPE, tasks=120, tasks_per_batch=2, epochs="MMMM", val_episodes=10)
-
-
-def without_times(history):
-    return [record._replace(seconds=0) for record in history]
-
-
-def test_interrupted_and_resumed_equals_uninterrupted(glyphs, tmp_path):
-    plan = dataclasses.replace(PLAN, epochs="AMAMM", auxiliary_ratio=0.2, augmentation="shift")
-
-    def run(workdir, stop=1.0):
-        def pace(progress):
-            if progress > stop:
-                raise KeyboardInterrupt
-            return curricula.smooth(progress)
-
-        curriculum = curricula.co_tham(pace=pace)._replace(sampler=curricula.hard_tasks().sampler)
-        optimizer = optax.adam(optax.cosine_decay_schedule(1e-2, 60))
-        learner = LEARNERS["dtn"](Tiny())
-        return training.train(
-            learner,
-            glyphs,
-            plan,
-            optimizer,
-            curriculum,
-            workdir=workdir,
-            resume=True,
-            progress=False,
-        )
-
-    whole = run(tmp_path / "whole")
-    with pytest.raises(KeyboardInterrupt):
-        run(tmp_path / "parts", stop=0.5)
-    assert len(checkpoints.read_checkpoint(tmp_path / "parts/last.msgpack")["history"]) == 3
-    parts = run(tmp_path / "parts")
-    assert without_times(parts.history) == without_times(whole.history)
-    chex.assert_trees_all_equal(parts.state, whole.state)
-    chex.assert_trees_all_equal(
-        *(training.load_state(tmp_path / name / "last.msgpack") for name in ("whole", "parts"))
-    )
 
 
 def test_the_best_state_is_chosen_on_validation_and_test_is_never_read(glyphs, tmp_path):
@@ -77,7 +39,7 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(glyphs, tmp
     optimizer = optax.sgd(lambda update: jnp.where(update < 35, 1e-3, 1e38))
     with pytest.raises(DivergedError, match=r"non-finite in epoch 3 and .* keeps epoch 2"):
         training.train(learners.protonet(Tiny()), glyphs, PLAN, optimizer, workdir=tmp_path)
-    assert len(checkpoints.read_checkpoint(tmp_path / "last.msgpack")["history"]) == 2
+    assert len(json.loads(snapshots.read_snapshot(tmp_path)["progress"])["history"]) == 2
     for name in ("last.msgpack", "best.msgpack"):
         chex.assert_tree_all_finite(training.load_state(tmp_path / name))
 

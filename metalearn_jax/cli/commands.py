@@ -7,13 +7,19 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from metalearn_jax import data, experiment
+import jax
+
+from metalearn_jax import data, devices, experiment
 from metalearn_jax.errors import InputError
 from metalearn_jax.experiment.commands import TEST_SETTINGS
+from metalearn_jax.experiment.comparison import COMPARE_SETTINGS
+from metalearn_jax.experiment.defaults import choose
 from metalearn_jax.experiment.inputs import DATA_SETTINGS
 from metalearn_jax.experiment.prediction import write_answers
 from metalearn_jax.experiment.results import summary
+from metalearn_jax.experiment.tables import FORMATS
 from metalearn_jax.experiment.workdir import RESULT
+from metalearn_jax.training.loop import CHECKPOINT_SECONDS
 
 
 class Flag(NamedTuple):
@@ -29,17 +35,52 @@ class Command(NamedTuple):
     about: str
     settings: Collection[str]
     own_flags: dict[str, Flag]
+    takes_workdirs: bool = False
 
 
-def _train(workdir: str, **settings: Any) -> None:
-    result = experiment.run_experiment(experiment.Settings(**settings), workdir)
-    print(summary(result))
-    print(f"{result['tasks_per_second']:.1f} tasks a second; see {Path(workdir, RESULT)}")
+def _train(workdir: str, checkpoint_seconds: float = CHECKPOINT_SECONDS, **options: Any) -> None:
+    settings = experiment.Settings(**_start_devices(**options))
+    result = experiment.run_experiment(settings, workdir, checkpoint_seconds=checkpoint_seconds)
+    if devices.is_leader():
+        print(summary(result))
+        print(f"{result['tasks_per_second']:.1f} tasks a second; see {Path(workdir, RESULT)}")
 
 
 def _evaluate(workdir: str, **options: Any) -> None:
-    result, path = experiment.evaluate_experiment(workdir, **options)
-    print(f"{summary(result)}\nSee {path}")
+    result, path = experiment.evaluate_experiment(workdir, **_start_devices(**options))
+    if devices.is_leader():
+        print(f"{summary(result)}\nSee {path}")
+
+
+def _start_devices(
+    deterministic: bool = False,
+    distributed: bool = False,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+    **others: Any,
+) -> dict[str, Any]:
+    """Acts on the flags that must come before JAX computes anything, and returns the others."""
+    if deterministic:
+        devices.use_deterministic_kernels()
+    if distributed or (coordinator, processes, process_id) != (None, None, None):
+        try:
+            jax.distributed.initialize(coordinator, processes, process_id)
+        except ValueError as error:
+            raise InputError(
+                f"Cannot join the other processes ({error}); outside Slurm and TPU pods, set "
+                "coordinator, processes and process_id."
+            ) from error
+    return others
+
+
+def _compare(workdirs: list[str], format: str = "markdown", **options: Any) -> None:
+    choose("format", format, FORMATS)
+    print(experiment.format_comparison(experiment.compare(workdirs, **options), format))
+
+
+def _report(workdirs: list[str], **options: Any) -> None:
+    print(f"See {experiment.write_report(workdirs, **options)}")
 
 
 def _tsne(workdir: str, **options: Any) -> None:
@@ -80,19 +121,44 @@ def _predict(sheet: str | None = None, **options: Any) -> None:
 
 
 _WORKDIR = {"workdir": Flag("The folder of checkpoints and results.", is_required=True)}
+_DIFFICULTY = {"difficulty": Flag("random (the default), or easy or hard by the hierarchy.")}
+_COMPARISON = _DIFFICULTY | {"across_batch_norm": Flag("Rank runs of any batch-norm mode.", bool)}
+_DEVICES = {
+    "deterministic": Flag("Make a GPU's results repeatable, at some cost in speed.", bool),
+    "distributed": Flag("Join the other processes of a Slurm job or a TPU pod.", bool),
+    "coordinator": Flag("Elsewhere: HOST:PORT of the first process."),
+    "processes": Flag("With coordinator: how many there are.", int),
+    "process_id": Flag("With coordinator: which this is, from 0.", int),
+}
 
 COMMANDS = {
     "train": Command(
         _train,
         "Trains, or continues, and tests the best checkpoint. Unset flags follow the learner.",
         [field.name for field in dataclasses.fields(experiment.Settings)],
-        _WORKDIR,
+        _WORKDIR
+        | _DEVICES
+        | {"checkpoint_seconds": Flag("Between checkpoints; 60 by default.", float)},
     ),
     "evaluate": Command(
         _evaluate,
         "Tests the best checkpoint. Unset flags are as in training.",
         TEST_SETTINGS,
-        _WORKDIR | {"difficulty": Flag("random (the default), or easy or hard by the hierarchy.")},
+        _WORKDIR | _DIFFICULTY | _DEVICES,
+    ),
+    "compare": Command(
+        _compare,
+        "Ranks the runs DIR DIR ... on identical episodes, against the first.",
+        COMPARE_SETTINGS,
+        _COMPARISON | {"format": Flag("markdown (the default), csv or latex.")},
+        takes_workdirs=True,
+    ),
+    "report": Command(
+        _report,
+        "Writes one HTML page about the run DIR, or about the comparison of DIR DIR ...",
+        COMPARE_SETTINGS,
+        _COMPARISON | {"output": Flag("By default DIR/report.html, or comparison.html.")},
+        takes_workdirs=True,
     ),
     "predict": Command(
         _predict,

@@ -2,6 +2,8 @@
 
   metalearn train    --workdir=DIR [--data=NAME|PATH --learner= --curriculum= ...]
   metalearn evaluate --workdir=DIR [--difficulty=random|easy|hard --data= --shots= ...]
+  metalearn compare  DIR DIR ... [--format=markdown|csv|latex]
+  metalearn report   DIR [DIR ...] [--output=FILE]
   metalearn predict  --workdir=DIR|--backbone=dinov2_small --support=DIR --query=DIR|FILE
   metalearn inspect  --data=NAME|PATH
   metalearn tsne     --workdir=DIR [--split=test --shots= ...]
@@ -11,16 +13,19 @@
 
 import dataclasses
 import os
+import signal
 import sys
 import typing
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 from absl import app, flags, logging
 from PIL import Image
 
 from metalearn_jax.cli.commands import COMMANDS
+from metalearn_jax.data.cache import cache_directory
 from metalearn_jax.errors import DivergedError, InputError
 from metalearn_jax.experiment import Settings
 from metalearn_jax.experiment.defaults import choose
@@ -47,17 +52,25 @@ def run(arguments: Sequence[str]) -> int:
     except (InputError, DivergedError, OSError) as error:
         print("metalearn:", *str(error).splitlines(), file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         print("metalearn: interrupted; the same command continues.", file=sys.stderr)
-        return 130
+        return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
     return 0
 
 
 def main() -> None:
     logging.set_verbosity(logging.WARNING)  # Libraries would log their start-up otherwise.
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Decoding has its own limit.
+    _keep_compiled_programs()
     # Each command has its own flags, so absl's global parser is shown none of them.
     app.run(lambda _: run(sys.argv[1:]), argv=sys.argv[:1])
+
+
+def _keep_compiled_programs() -> None:
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(cache_directory() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update("jax_compilation_cache_max_size", 2**31)
 
 
 def parse(name: str, arguments: Sequence[str]) -> dict[str, Any]:
@@ -71,12 +84,13 @@ def parse(name: str, arguments: Sequence[str]) -> dict[str, Any]:
         raise InputError(_FLAGFILE_ENCODING) from error
     if any(argument.startswith("\ufeff") for argument in stray):
         raise InputError(_FLAGFILE_ENCODING)
-    if stray:
+    listed = {"workdirs": stray} if COMMANDS[name].takes_workdirs else {}
+    if stray and not listed:
         raise InputError(f"Unexpected argument {stray[0]!r}; write flags as --name=value.")
     for flag, about in COMMANDS[name].own_flags.items():
         if about.is_required and not values[flag].value:
             raise InputError(f"No {flag} is given; add --{flag}=PATH.")
-    return {flag: values[flag].value for flag in values if values[flag].present}
+    return listed | {flag: values[flag].value for flag in values if values[flag].present}
 
 
 def _dispatch(name: str, arguments: Sequence[str]) -> None:

@@ -163,8 +163,8 @@ class Catalogue:
         found = [part for part in self._parts if part.split == split]
         if len(found) != 1:
             raise InputError(
-                f"{self._data} has {len(found) or 'no'} {split} folder or file; give it one, or set "
-                "split_seed to pool what it has and divide the classes anew."
+                f"{self._data} has {len(found) or 'no'} {split} folder or file; give it one, or "
+                "set split_seed to pool what it has and divide the classes anew."
             )
         return found[0]
 

@@ -15,6 +15,8 @@ _FEWEST_SUPERCLASSES = 5
 _LARGEST_SUPERCLASS = 30
 # The kinds of noun that can be photographed. Of senses in equal use, the earlier kind wins.
 _VISIBLE = ("animal", "artifact", "plant", "food", "object", "person", "phenomenon", "body")
+# WordNet's counts come from a small corpus, in which a whale is as often a large person.
+_TELLING_USES = 4
 
 
 def wordnet_superclasses(classes: Sequence[str]) -> list[str | None]:
@@ -63,7 +65,7 @@ def _commonest_sense(words: list[str]) -> Any:
         phrase = "_".join(words[start:])
         senses = _wordnet().synsets(phrase, "n") or _wordnet().synsets(phrase.replace("_", ""), "n")
         ranked = [
-            (-_uses(sense, phrase), _VISIBLE.index(kind), place)
+            (-(_uses(sense, phrase) // _TELLING_USES), _VISIBLE.index(kind), place)
             for place, sense in enumerate(senses)
             if (kind := sense.lexname().removeprefix("noun.")) in _VISIBLE
             and not sense.instance_hypernyms()

@@ -1,7 +1,20 @@
-"""Accuracy with its interval, the leakage audit, and labelling new inputs."""
+"""Accuracy with its intervals, diagnosis, the leakage audit, and labelling new inputs."""
 
 from metalearn_jax.evaluation.accuracy import Score, evaluate
+from metalearn_jax.evaluation.diagnosis import Diagnosis, diagnose
+from metalearn_jax.evaluation.intervals import Estimate, paired_difference
 from metalearn_jax.evaluation.labelling import labeller
 from metalearn_jax.evaluation.leakage import Leakage, assert_no_leakage, audit
 
-__all__ = ["Leakage", "Score", "assert_no_leakage", "audit", "evaluate", "labeller"]
+__all__ = [
+    "Diagnosis",
+    "Estimate",
+    "Leakage",
+    "Score",
+    "assert_no_leakage",
+    "audit",
+    "diagnose",
+    "evaluate",
+    "labeller",
+    "paired_difference",
+]

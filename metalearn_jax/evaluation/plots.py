@@ -1,50 +1,15 @@
-"""Pictures of a run. They use matplotlib's object interface, so they need no display."""
+"""The t-SNE picture of DTN. Figures use matplotlib's object interface, so they need no display."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from metalearn_jax.files import replacing
 
 _MARKERS = "os^pDvP*"
-
-
-def plot_learning_curve(history: Sequence[Mapping[str, Any]], title: str, path: Path) -> None:
-    """Loss and accuracy by epoch, for each kind of epoch, and the validation accuracy."""
-    figure = Figure(figsize=(10, 4), layout="constrained")
-    losses, accuracies = figure.subplots(1, 2)
-
-    def column(name: str) -> np.ndarray:
-        return np.array([record[name] for record in history], float)
-
-    epochs = np.arange(1, len(history) + 1)
-    for kind, label, colour in (("M", "training tasks", "C0"), ("A", "auxiliary task", "C7")):
-        chosen = np.array([record["kind"] == kind for record in history])
-        if chosen.any():
-            for axes, name in ((losses, "loss"), (accuracies, "accuracy")):
-                axes.plot(epochs[chosen], column(name)[chosen], ".-", color=colour, label=label)
-    validated = ~np.isnan(column("val_accuracy"))
-    accuracies.errorbar(
-        epochs[validated],
-        column("val_accuracy")[validated],
-        column("val_ci95")[validated],
-        fmt="o-",
-        color="C1",
-        capsize=3,
-        label="validation (95% interval)",
-    )
-    for axes, name in ((losses, "loss"), (accuracies, "accuracy")):
-        axes.set(xlabel="epoch", ylabel=name)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.grid(alpha=0.3)
-    accuracies.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    accuracies.legend()
-    _save(figure, title, path)
 
 
 def plot_generated_features(
@@ -86,10 +51,10 @@ def plot_generated_features(
     for text in figure.legend(handles, labels, loc="outside right center").get_texts():
         text.set_parse_math(False)
     axes.set(xticks=[], yticks=[])
-    _save(figure, "t-SNE of real, support and generated features", path)
+    save_figure(figure, "t-SNE of real, support and generated features", path)
 
 
-def _save(figure: Figure, title: str, path: Path) -> None:
+def save_figure(figure: Figure, title: str, path: Path) -> None:
     figure.suptitle(title, parse_math=False)
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=120)

@@ -13,7 +13,7 @@ from metalearn_jax.curricula.pacing import EASY, HARD, Pace
 from metalearn_jax.data.episodes import TaskShape
 from metalearn_jax.errors import InputError
 from metalearn_jax.experiment.defaults import choose
-from metalearn_jax.networks import BACKBONES, BatchNorm, FeatureScale
+from metalearn_jax.networks import BACKBONES, BatchNorm, FeatureScale, InBfloat16
 from metalearn_jax.networks.pretrained import PRETRAINED
 from metalearn_jax.training.plan import Plan
 
@@ -53,6 +53,8 @@ def build_learner(settings: Filled) -> learners.Learner:
     # A pretrained network turns the data into features first, and is no part of the learner.
     backbones = BACKBONES | dict.fromkeys(PRETRAINED, FeatureScale)
     network = choose("backbone", settings.backbone, backbones)()
+    if choose("precision", settings.precision, {"float32": False, "bfloat16": True}):
+        network = InBfloat16(network)
     return getattr(learners, settings.learner)(network, **options)
 
 
@@ -67,7 +69,7 @@ def build_curriculum(settings: Filled) -> curricula.Curriculum:
         case "probabilistic_et":
             return curricula.se_tham(_pace(settings), settings.phase_probability)
     return curricula.co_tham(
-        getattr(hardness, settings.curriculum.removeprefix("co_tham_")),
+        hardness.SCORES[settings.curriculum.removeprefix("co_tham_")],
         _pace(settings),
         on_logits=settings.hardness_on_logits,
         through_weights=settings.through_weights,

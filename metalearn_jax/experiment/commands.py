@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from metalearn_jax import devices
 from metalearn_jax.data.catalogue import Catalogue, DataOptions
 from metalearn_jax.data.episodes import Episodes, TaskShape
 from metalearn_jax.data.image_set import Dataset, ImageSet
@@ -21,7 +22,9 @@ from metalearn_jax.experiment.defaults import choose, with_defaults
 from metalearn_jax.experiment.settings import Settings
 from metalearn_jax.experiment.workdir import TrainedModel, load_model
 from metalearn_jax.files import write_json
-from metalearn_jax.training.loop import train
+from metalearn_jax.training import snapshots
+from metalearn_jax.training.curves import read_curves
+from metalearn_jax.training.loop import CHECKPOINT_SECONDS, train
 
 TEST_SETTINGS = (
     *(name for name in inputs.DATA_SETTINGS if name != "merge_validation"),
@@ -31,11 +34,15 @@ _MOST_REAL_SAMPLES = 200
 
 
 def run_experiment(
-    settings: Settings, workdir: str | Path, progress: bool = True
+    settings: Settings,
+    workdir: str | Path,
+    progress: bool = True,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
 ) -> dict[str, Any]:
-    """Trains or continues, tests the best state, and writes and returns `result.json`."""
-    from metalearn_jax.evaluation.plots import plot_learning_curve  # Matplotlib is slow to import.
+    """Trains or continues, tests the best state, and writes and returns `result.json`.
 
+    A finished run is not redone: its result is returned.
+    """
     workdir = Path(workdir).expanduser()
     filled: build.Filled = with_defaults(settings)
     require_at_least(2, eval_episodes=filled.eval_episodes)
@@ -54,35 +61,54 @@ def run_experiment(
         learner = build.build_learner(filled)
     filled = inputs.with_absolute_paths(filled)
     record = files.describe(filled, data, encoder)
-    files.check_free(workdir, record)
 
-    trained = train(
-        learner,
-        data,
-        plan,
-        optimizer,
-        curriculum,
-        auxiliary_optimizer=auxiliary_optimizer,
-        workdir=workdir,
-        resume=True,
-        progress=progress,
-        on_start=lambda: files.claim(workdir, record),
-    )
-    model = TrainedModel(learner, trained.state, filled, record["splits"])
-    history = [epoch._asdict() for epoch in trained.history]
-    shared = inputs.shareable(filled)
-    result = results.score_model(model, data.test, "random") | {
-        "tasks_per_second": trained.tasks_per_second,
-        "best_epoch": trained.best_epoch + 1,
-        "settings": shared,
-        "history": history,
-    }
-    write_json(workdir / files.RESULT, result)
-    title = (
-        f"{filled.learner}, {filled.curriculum}, {shared['data']}: test {result['accuracy']:.1%}"
-    )
-    plot_learning_curve(history, title, workdir / files.CURVE)
+    def earlier_result() -> dict[str, Any] | None:
+        files.check_free(workdir, record)
+        if not (workdir / files.RESULT).exists():
+            return None
+        result = results.read_result(workdir / files.RESULT)
+        if result["protocol"]["episodes"] == filled.eval_episodes:
+            return result
+        if not snapshots.has_snapshot(workdir):
+            raise InputError(f"{workdir} has a result but no checkpoint; use `metalearn evaluate`.")
+        return None
+
+    with snapshots.exclusive(workdir):
+        if result := devices.from_leader(earlier_result):
+            return result
+        trained = train(
+            learner,
+            data,
+            plan,
+            optimizer,
+            curriculum,
+            auxiliary_optimizer=auxiliary_optimizer,
+            workdir=workdir,
+            resume=True,
+            progress=progress,
+            checkpoint_seconds=checkpoint_seconds,
+            on_start=lambda: devices.from_leader(lambda: files.claim(workdir, record)),
+        )
+        model = TrainedModel(learner, trained.state, filled, record["splits"])
+        result = results.score_model(model, data.test, "random") | {
+            "tasks_per_second": trained.tasks_per_second,
+            "best_epoch": trained.best_epoch + 1,
+            "settings": inputs.shareable(filled),
+            "history": [epoch._asdict() for epoch in trained.history],
+        }
+        devices.from_leader(lambda: _write_result(workdir, result))
     return result
+
+
+def _write_result(workdir: Path, result: dict[str, Any]) -> None:
+    from metalearn_jax.evaluation.charts import learning_curves  # Matplotlib is slow to import.
+    from metalearn_jax.evaluation.plots import save_figure
+
+    settings = result["settings"]
+    figure = learning_curves(read_curves(workdir), result["history"], bool(settings["phases"]))
+    title = ", ".join(settings[name] for name in ("learner", "curriculum", "data"))
+    save_figure(figure, f"{title}: test {result['accuracy']:.1%}", workdir / files.CURVE)
+    write_json(workdir / files.RESULT, result)  # Last, as it marks the run as finished.
 
 
 def evaluate_experiment(
@@ -96,13 +122,13 @@ def evaluate_experiment(
         **changes: new values for any of `TEST_SETTINGS`.
     """
     choose("difficulty", difficulty, results.DIFFICULTIES)
-    model, images = _open_for_test(workdir, "test", changes)
+    model, images = open_for_test(workdir, "test", changes)
     result = results.score_model(model, images, difficulty)
     # The name holds a hash of the whole protocol, so that no other evaluation is overwritten.
     digest = hashlib.sha256(json.dumps(result["protocol"]).encode())
     name = f"{model.settings.shots}shot_{difficulty}_{digest.hexdigest()[:8]}.json"
     path = Path(workdir, "evaluations", name).expanduser()
-    write_json(path, result)
+    devices.from_leader(lambda: write_json(path, result))
     return result, path
 
 
@@ -111,7 +137,7 @@ def plot_generated(workdir: str | Path, split: str = "test", **changes: Any) -> 
     from metalearn_jax.evaluation.plots import plot_generated_features
 
     choose("split", split, dict.fromkeys(Dataset._fields))
-    model, images = _open_for_test(workdir, split, {"ways": 3} | changes)
+    model, images = open_for_test(workdir, split, {"ways": 3} | changes)
     settings = model.settings
     if settings.generator in (None, "none") or not settings.generated_features:
         raise InputError(f"The model in {workdir} generates no features; train with learner=dtn.")
@@ -137,9 +163,10 @@ def plot_generated(workdir: str | Path, split: str = "test", **changes: Any) -> 
     return path
 
 
-def _open_for_test(
-    workdir: str | Path, split: str, changes: dict[str, Any]
+def open_for_test(
+    workdir: str | Path, split: str, changes: dict[str, Any], as_pixels: bool = False
 ) -> tuple[TrainedModel, ImageSet]:
+    """The model under `changes`, and a split as it takes it or, `as_pixels`, before any encoder."""
     if unknown := changes.keys() - set(TEST_SETTINGS):
         raise InputError(f"{min(unknown)} is fixed by training; change only {TEST_SETTINGS}.")
     model = load_model(workdir)
@@ -151,7 +178,7 @@ def _open_for_test(
     arguments = inputs.data_arguments(settings)
     options = DataOptions(**{name: arguments[name] for name in inputs.DATA_OPTIONS})
     is_whole = is_other_data and not Catalogue(settings.data, None, options).is_divided
-    encoder = model.encoder()
+    encoder = None if as_pixels else model.encoder()
     (images,) = load_splits(
         settings.data, ["all" if is_whole else split], encoder=encoder, **arguments
     )

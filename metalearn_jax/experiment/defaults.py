@@ -9,6 +9,7 @@ from metalearn_jax.curricula.epochs import Epoch, scheduled_epochs
 from metalearn_jax.errors import InputError
 from metalearn_jax.experiment.inputs import DATA_SETTINGS
 from metalearn_jax.experiment.settings import Settings
+from metalearn_jax.hardness import SCORES
 from metalearn_jax.networks import pretrained
 
 _Choice = TypeVar("_Choice")
@@ -84,13 +85,12 @@ LEARNER_DEFAULTS: dict[str, dict[str, Any]] = {
 
 _PACED = {"phases": "easy,hard", "phase_ends": None}
 _CO_THAM = {**_PACED, "hardness_on_logits": False, "through_weights": False}
-HARDNESS_SCORES = ("pairwise", "hausdorff", "hsic", "mean_hsic", "separation")
 
 CURRICULUM_DEFAULTS: dict[str, dict[str, Any]] = {
     "uniform": {},
     "se_tham": _PACED,
     "probabilistic_et": {**_PACED, "phase_probability": 0.8},
-    **{f"co_tham_{score}": _CO_THAM for score in HARDNESS_SCORES},
+    **{f"co_tham_{score}": _CO_THAM for score in SCORES},
     "hard_tasks": {"hard_share": 1 / 6},
 }
 

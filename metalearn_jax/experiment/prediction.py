@@ -19,9 +19,8 @@ from metalearn_jax.data.listing import Picture
 from metalearn_jax.data.sources import check_image_size
 from metalearn_jax.errors import InputError
 from metalearn_jax.evaluation.labelling import labeller
-from metalearn_jax.experiment.build import build_learner
 from metalearn_jax.experiment.workdir import load_model
-from metalearn_jax.networks import BatchNorm, pretrained
+from metalearn_jax.networks import pretrained
 from metalearn_jax.text import spreadsheet_text
 
 _BATCH = 256
@@ -124,11 +123,8 @@ def fit_classifier(
         row_shape = (size, size, 3)
     else:
         model = load_model(workdir, weights=weights, test_inner_steps=test_inner_steps)
-        settings, state, encoder = model.settings, model.state, model.encoder()
-        if settings.batch_norm == BatchNorm.TRANSDUCTIVE:
-            # Or a label would depend on which files happen to share its batch.
-            settings = dataclasses.replace(settings, batch_norm=BatchNorm.SUPPORT)
-        learner, row_shape = build_learner(settings), model.row_shape
+        learner, state, encoder = model.inductive_learner(), model.state, model.encoder()
+        row_shape = model.row_shape
         size = row_shape[0]
 
     def rows(some: list[Picture]) -> np.ndarray:

@@ -84,3 +84,4 @@ class Settings:
     crop: bool | None = _setting("Cut each image to its bounding box (CUB).")
     bgr: bool | None = _setting("The stored arrays have blue first.")
     weights: str | None = _setting("A folder with a pretrained backbone's model.safetensors.")
+    precision: str = _setting("Of the backbone's arithmetic: float32 or bfloat16.", "float32")

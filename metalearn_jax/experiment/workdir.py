@@ -1,20 +1,21 @@
 """A work directory's record of which experiment it holds."""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from metalearn_jax.data.image_set import Dataset
+from metalearn_jax.devices import from_leader
 from metalearn_jax.errors import InputError
 from metalearn_jax.experiment.build import build_learner
 from metalearn_jax.experiment.defaults import with_defaults
 from metalearn_jax.experiment.inputs import PATH_SETTINGS, load_encoder
 from metalearn_jax.experiment.settings import Settings
-from metalearn_jax.files import check_format, write_json
+from metalearn_jax.files import read_json, write_json
 from metalearn_jax.learners.contract import Learner, LearnerState
+from metalearn_jax.networks.passes import BatchNorm
 from metalearn_jax.networks.pretrained import Pretrained
-from metalearn_jax.training import checkpoints
+from metalearn_jax.training import checkpoints, curves, snapshots
 
 # Version 1 lacks the settings and keys that came later, and reads as if they were unset.
 FORMAT_VERSION = 2
@@ -48,6 +49,15 @@ class TrainedModel(NamedTuple):
         size = self.settings.image_size
         return (size, size, 3) if size else (1, 1, self.splits["train"]["feature_length"])
 
+    def inductive_learner(self) -> Learner:
+        """The learner; if it is transductive, with the support set's statistics instead.
+
+        Otherwise a label would depend on which images happen to share its batch.
+        """
+        if self.settings.batch_norm != BatchNorm.TRANSDUCTIVE:
+            return self.learner
+        return build_learner(dataclasses.replace(self.settings, batch_norm=BatchNorm.SUPPORT))
+
     def encoder(self) -> Pretrained | None:
         """Loads the frozen network whose features the learner takes, if it has one."""
         encoder = load_encoder(self.settings)
@@ -65,11 +75,13 @@ def load_model(workdir: str | Path, **changes: Any) -> TrainedModel:
     `changes` replace settings that training does not fix, such as `test_inner_steps`.
     """
     workdir = Path(workdir).expanduser()
-    record = _read_record(workdir)
+    record = from_leader(lambda: _read_record(workdir))
     settings = Settings(**record["settings"])
     if changes := {name: value for name, value in changes.items() if value is not None}:
         settings = with_defaults(dataclasses.replace(settings, **changes))
-    state = checkpoints.load_state(workdir / checkpoints.BEST)
+    state = LearnerState(
+        **from_leader(lambda: checkpoints.load_state(workdir / checkpoints.BEST)._asdict())
+    )
     return TrainedModel(build_learner(settings), state, settings, record["splits"])
 
 
@@ -93,19 +105,21 @@ def describe(settings: Settings, data: Dataset, encoder: Pretrained | None) -> d
 
 def check_free(workdir: Path, record: dict[str, Any]) -> None:
     """Refuses a work directory in which training would overwrite or continue something else."""
-    if workdir.exists() and not workdir.is_dir():
-        raise InputError(f"The workdir {workdir} is a file; name a folder.")
-    outputs = (checkpoints.LAST, checkpoints.BEST, RESULT, CURVE)
+    outputs = (checkpoints.LAST, checkpoints.BEST, RESULT, CURVE, curves.JSON_LINES)
     found = [name for name in outputs if (workdir / name).exists()]
-    if found and not (workdir / RECORD).exists():
-        raise InputError(f"{workdir} holds another {found[0]}; choose a new workdir.")
-    stored = _read_record(workdir) if (workdir / RECORD).exists() else record
-    if not found:  # A run that stopped in its first epoch left nothing to lose.
+    if not (workdir / RECORD).exists():
+        found += [snapshots.FOLDER] * any((workdir / snapshots.FOLDER).glob("*"))
+        if found:
+            raise InputError(f"{workdir} holds another {found[0]}; choose a new workdir.")
         return
+    stored = _read_record(workdir)
+    if not found and not snapshots.has_snapshot(workdir):  # It stopped with nothing to lose.
+        return
+    stored["settings"] = dataclasses.asdict(Settings(**stored["settings"]))
     differences = [
-        f"{name}={stored['settings'].get(name)}, not {value}"
+        f"{name}={stored['settings'][name]}, not {value}"
         for name, value in record["settings"].items()
-        if name not in _FREE_SETTINGS and stored["settings"].get(name) != value
+        if name not in _FREE_SETTINGS and stored["settings"][name] != value
     ]
     if stored["splits"] != record["splits"]:
         differences.insert(0, "other images, classes or superclasses")
@@ -113,10 +127,6 @@ def check_free(workdir: Path, record: dict[str, Any]) -> None:
         raise InputError(
             f"{workdir} holds another experiment ({differences[0]}); choose a new workdir, or "
             "repeat its settings to continue it."
-        )
-    if checkpoints.LAST not in found and RESULT in found:
-        raise InputError(
-            f"{workdir} holds a result but no {checkpoints.LAST}; choose a new workdir."
         )
 
 
@@ -128,9 +138,4 @@ def _read_record(workdir: Path) -> dict[str, Any]:
     path = workdir / RECORD
     if not path.is_file():
         raise InputError(f"{workdir} holds no experiment; give the workdir of `metalearn train`.")
-    try:
-        record = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON; restore it.") from error
-    check_format(record, FORMAT_VERSION, path)
-    return record
+    return read_json(path, FORMAT_VERSION)

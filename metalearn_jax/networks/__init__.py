@@ -14,6 +14,7 @@ from metalearn_jax.networks.convolution import convolve
 from metalearn_jax.networks.normalisation import ConvNorm
 from metalearn_jax.networks.passes import BatchNorm, forward
 from metalearn_jax.networks.pooling import max_pool
+from metalearn_jax.networks.precision import InBfloat16
 from metalearn_jax.networks.pretrained import Pretrained, load_pretrained
 from metalearn_jax.networks.vision_transformer import VisionTransformer
 
@@ -25,6 +26,7 @@ __all__ = [
     "DeepDTN",
     "DenseNetwork",
     "FeatureScale",
+    "InBfloat16",
     "Pretrained",
     "RelationEncoder",
     "ResNet12",

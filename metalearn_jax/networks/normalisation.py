@@ -35,7 +35,9 @@ class ConvNorm(nn.Module):
         kernel = self.param("kernel", self.kernel_init, shape)
         return normalise(
             self,
-            lambda gain: convolve(images, kernel * gain, self.padding, self.stride),
+            lambda gain: convolve(
+                images, _as_narrow(kernel * gain, images), self.padding, self.stride
+            ),
             self.channels,
             self.pool,
         )
@@ -49,7 +51,10 @@ class DenseNorm(nn.Module):
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
         kernel = self.param("kernel", HE_FAN_OUT, (features.shape[-1], self.channels))
-        return normalise(self, lambda gain: (features @ kernel) * gain, self.channels, pool=False)
+        outputs = features @ _as_narrow(kernel, features)
+        return normalise(
+            self, lambda gain: outputs * _as_narrow(gain, outputs), self.channels, pool=False
+        )
 
 
 def normalise(
@@ -69,18 +74,23 @@ def normalise(
     if module.is_initializing() or not module.is_mutable_collection("batch_stats"):
         gain = scale * lax.rsqrt(variance.value + EPSILON)
         outputs = shrink(linear(gain))
-        return outputs + _everywhere(bias - mean.value * gain, outputs)
+        return _as_narrow(outputs + _everywhere(bias - mean.value * gain, outputs), outputs)
 
     # Pooling commutes with a positive gain only, so the scale's sign goes in before it.
     sign = jnp.where(scale < 0, -1, 1).astype(scale.dtype)
     outputs = linear(sign)
-    centre = _channel_mean(outputs)
+    centre = _channel_mean(outputs.astype(jnp.result_type(outputs, scale)))
     mean.value = sign * centre
     variance.value = _channel_mean(jnp.square(outputs - _everywhere(centre, outputs)))
     gain = sign * scale * lax.rsqrt(variance.value + EPSILON)
     outputs = shrink(outputs)
     centred = outputs - _everywhere(centre, outputs)
-    return centred * _everywhere(gain, outputs) + _everywhere(bias, outputs)
+    return _as_narrow(centred * _everywhere(gain, outputs) + _everywhere(bias, outputs), outputs)
+
+
+def _as_narrow(values: jax.Array, activations: jax.Array) -> jax.Array:
+    """Keeps bfloat16 activations so, where a float32 variable would promote them."""
+    return values.astype(jnp.bfloat16) if activations.dtype == jnp.bfloat16 else values
 
 
 def unit_length(features: jax.Array) -> jax.Array:

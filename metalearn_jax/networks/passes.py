@@ -17,6 +17,7 @@ from metalearn_jax.networks.convolution import convolve
 
 Tree = dict[str, Any]
 
+_PROMOTING = (nn.Conv, nn.Dense, nn.BatchNorm, nn.LayerNorm, nn.GroupNorm)
 _CHANNELS_LAST = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
 
 
@@ -91,6 +92,9 @@ def _take_control(call: Callable[..., Any], args: Any, kwargs: Any, context: Any
     layer = context.module
     if context.method_name != "__call__":
         return call(*args, **kwargs)
+    is_narrow = args and getattr(args[0], "dtype", None) == jnp.bfloat16
+    if is_narrow and isinstance(layer, _PROMOTING) and layer.dtype is None:
+        _override(layer, dtype=jnp.bfloat16)
     if isinstance(layer, nn.BatchNorm):
         stored = not layer.is_mutable_collection("batch_stats")
         _override(layer, use_running_average=stored, momentum=0.0, use_fast_variance=False)

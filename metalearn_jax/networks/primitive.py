@@ -18,6 +18,7 @@ def define_primitive(
     """
     primitive = Primitive(name)
 
+    @functools.lru_cache(4096)
     def result_type(*operands: Any, **settings: Any) -> jax.core.ShapedArray:
         shapes = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
         result = jax.eval_shape(functools.partial(plain, **settings), *shapes)

@@ -1,23 +1,35 @@
 """The training loop: it checks the pieces, compiles them and runs the epochs."""
 
+import contextlib
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from tqdm import tqdm
 
+from metalearn_jax import devices
 from metalearn_jax.compilation import tuned_jit
 from metalearn_jax.curricula.curriculum import Curriculum
 from metalearn_jax.curricula.epochs import Epoch
-from metalearn_jax.data.episodes import Episodes, random_key, random_stream, reference_pairs
+from metalearn_jax.data.episodes import (
+    Episode,
+    Episodes,
+    random_key,
+    random_stream,
+    reference_pairs,
+)
 from metalearn_jax.data.image_set import Dataset, check_disjoint
 from metalearn_jax.data.tasks import load_task, to_inputs
 from metalearn_jax.errors import InputError
 from metalearn_jax.evaluation.accuracy import evaluator
 from metalearn_jax.learners.contract import Learner, LearnerState
+from metalearn_jax.training import snapshots
+from metalearn_jax.training.interrupts import deferred_signals
 from metalearn_jax.training.plan import Plan, Stretch
 from metalearn_jax.training.rounds import (
     auxiliary_rounds,
@@ -29,6 +41,7 @@ from metalearn_jax.training.steps import TrainState, check_batch, start_training
 
 # A bank holds this many times the pairs that one episode draws from it.
 _BANK_GROUPS = 4
+CHECKPOINT_SECONDS = 60.0
 
 
 def train(
@@ -42,9 +55,12 @@ def train(
     workdir: str | Path | None = None,
     resume: bool = False,
     progress: bool = True,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
     on_start: Callable[[], None] = lambda: None,
 ) -> Trained:
     """Meta-trains on `data.train` and chooses a state on `data.val`. It never reads `data.test`.
+
+    It uses every device of every process. Without validation classes it keeps the last state.
 
     Args:
         learner: any learner.
@@ -54,11 +70,13 @@ def train(
         curriculum: which tasks are drawn and how they are weighted.
         auxiliary_optimizer: that of auxiliary epochs, by default the same. Each kind of epoch has
             its own optimiser state and count, so neither's momentum reaches the other.
-        workdir: where checkpoints go.
+        workdir: where checkpoints and curves go; one run at a time.
         resume: continue from the checkpoint there, if any, to the same result as if training had
             never stopped. The data, the plan and the shapes are checked; functions cannot be, so
             pass the same learner, optimisers and curriculum. Without it a checkpoint is an error.
         progress: show a progress bar.
+        checkpoint_seconds: the time between checkpoints. Each epoch also ends in one, and Ctrl-C
+            and SIGTERM make one before they raise `KeyboardInterrupt`.
         on_start: called when every check has passed, before the first update.
 
     Raises:
@@ -80,32 +98,47 @@ def train(
         rounds[Epoch.AUXILIARY] = auxiliary_rounds(
             learner, optimizers[Epoch.AUXILIARY], data.train, plan
         )
-    validate = data.val.classes and evaluator(
-        learner, Episodes(data.val, plan.shape, plan.seed), plan.val_episodes
-    )
+    validate = None
+    if data.val.classes:
+        validate = evaluator(learner, Episodes(data.val, plan.shape, plan.seed), plan.val_episodes)
     remember = _rememberer(learner, data, plan)
-    pixels = jax.device_put(data.train.images)
+    folder = None if workdir is None else Path(workdir).expanduser()
+    shown = progress and devices.is_leader()
 
-    run = Run(_first_states(learner, optimizers, data, pixels, plan), data, plan, workdir)
-    if run.has_checkpoint:
-        if not resume:
-            raise InputError(f"{workdir} holds a checkpoint; set resume, or choose a new workdir.")
-        run.resume()
-    runners = {kind: compile_rounds(rounds[kind], run.train_state(kind), pixels) for kind in rounds}
-    on_start()
+    with contextlib.nullcontext() if folder is None else snapshots.exclusive(folder):
+        run = Run(_first_states(learner, optimizers, data, plan), data, plan, folder)
+        if folder and devices.from_leader(lambda: snapshots.has_snapshot(folder)):
+            if not resume:
+                raise InputError(
+                    f"{folder} holds a checkpoint; set resume, or choose a new workdir."
+                )
+            run.resume()
+        remaining = list(enumerate(stretches, start=1))[len(run.history) :]
+        pixels = devices.replicate(data.train.images)
+        runners = {
+            kind: compile_rounds(rounds[kind], run.train_state(kind), pixels)
+            for kind in dict.fromkeys(stretch.kind for _, stretch in remaining)
+        }
+        on_start()
 
-    for epoch in range(len(run.history), len(stretches)):
-        stretch = stretches[epoch]
-        with _progress_bar(stretch, plan, f"epoch {epoch + 1}/{len(stretches)}", progress) as bar:
-            record = run.train_epoch(stretch, runners[stretch.kind], bar)
-            state = remember(run.state)
-            if validate and (stretch.kind is Epoch.META or epoch == len(stretches) - 1):
-                bar.set_postfix_str("validating")
-                score = validate(state)
-                record = record._replace(val_accuracy=score.accuracy, val_ci95=score.ci95)
-            run.finish_epoch(record, state)
-        if progress:
-            tqdm.write(_summary(record, f"{epoch + 1}/{len(stretches)}"), file=sys.stderr)
+        with deferred_signals(run.save) as stop_if_asked:
+            for epoch, stretch in remaining:
+                number = f"{epoch}/{len(stretches)}"
+                with _progress_bar(stretch, run, plan, f"epoch {number}", shown) as bar:
+                    while run.progress.done < len(stretch.updates):
+                        stop_if_asked()
+                        if time.monotonic() - run.saved_at >= checkpoint_seconds:
+                            run.save()
+                        loss = run.advance(stretch, runners[stretch.kind])
+                        bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+                        bar.update(_units_done(stretch, run, plan) - bar.n)
+                    state, score = remember(run.finite_state()), None
+                    if validate and (stretch.kind is Epoch.META or epoch == len(stretches)):
+                        bar.set_postfix_str("validating")
+                        score = validate(state, stop_if_asked)
+                    run.finish_epoch(stretch, state, score)
+                if shown:
+                    tqdm.write(_summary(run.history[-1], number), file=sys.stderr)
     return Trained(run.best, run.history)
 
 
@@ -113,19 +146,21 @@ def _first_states(
     learner: Learner,
     optimizers: dict[Epoch, optax.GradientTransformation],
     data: Dataset,
-    pixels: jax.Array,
     plan: Plan,
 ) -> dict[Epoch, TrainState]:
     episode = Episodes(data.train, plan.shape, reference_pairs=learner.reference_pairs).draw(0)
+    used = np.unique(np.concatenate([rows.ravel() for rows in episode[2:]]))
+    episode = Episode(*episode[:2], *(np.searchsorted(used, rows) for rows in episode[2:]))
     training_classes = len(data.train.classes) if Epoch.AUXILIARY in optimizers else 0
 
     def initialise(key: jax.Array, pixels: jax.Array) -> dict[Epoch, TrainState]:
-        state = learner.init(key, load_task(pixels, episode).support, training_classes)
+        task = load_task(pixels, episode)
+        state = learner.init(key, task.support, training_classes)
         states = {kind: start_training(state, each) for kind, each in optimizers.items()}
         # A weakly typed leaf would change its type at the first update.
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), states)
 
-    return jax.jit(initialise)(random_key(plan.seed, "init"), pixels)
+    return jax.jit(initialise)(random_key(plan.seed, "init"), data.train.images[used])
 
 
 def _rememberer(
@@ -138,20 +173,25 @@ def _rememberer(
     rows = reference_pairs(data.train, count, random_stream(plan.seed, "bank"))
     groups = to_inputs(data.train.images[rows.reshape(_BANK_GROUPS, -1, 2)])
     remember = tuned_jit(learner.remember)
-    return lambda state: remember(state, groups)
+    return lambda state: devices.to_host(remember(state, groups))
 
 
-def _progress_bar(stretch: Stretch, plan: Plan, title: str, shown: bool) -> tqdm:
+def _progress_bar(stretch: Stretch, run: Run, plan: Plan, title: str, shown: bool) -> tqdm:
     """Counts over the whole run, so that the time left is that of all epochs of this kind."""
     size, unit = (plan.tasks_per_batch, "task") if stretch.kind is Epoch.META else (1, "batch")
     return tqdm(
         desc=title,
-        initial=stretch.updates.start * size,
+        initial=_units_done(stretch, run, plan),
         total=plan.updates(stretch.kind) * size,
         unit=unit,
         leave=False,
         disable=not shown,
     )
+
+
+def _units_done(stretch: Stretch, run: Run, plan: Plan) -> int:
+    size = plan.tasks_per_batch if stretch.kind is Epoch.META else 1
+    return (stretch.updates.start + run.progress.done) * size
 
 
 def _summary(record: EpochRecord, number: str) -> str:

@@ -13,11 +13,12 @@ import numpy as np
 import optax
 from jax import lax
 
+from metalearn_jax import devices
 from metalearn_jax.compilation import tuned_jit
 from metalearn_jax.curricula.curriculum import Curriculum
 from metalearn_jax.data.episodes import Episode, Episodes, Moment, random_key, random_stream
 from metalearn_jax.data.image_set import ImageSet
-from metalearn_jax.data.tasks import Examples, load_images, load_task
+from metalearn_jax.data.tasks import Examples, Task, load_images, load_task
 from metalearn_jax.learners.contract import Learner
 from metalearn_jax.training.plan import Plan
 from metalearn_jax.training.steps import TrainState, auxiliary_step, meta_step
@@ -27,11 +28,17 @@ ROUND_LENGTH = 12
 
 
 class RoundReport(NamedTuple):
-    """The loss and accuracy of each update, and the weakest class of each task."""
+    """Each update's loss, accuracy and emphasis, and the rest for each of its tasks.
+
+    What an update does not have is empty.
+    """
 
     losses: Any
     accuracies: Any
-    weakest_classes: Any
+    emphasis: Any = np.zeros(0, np.float32)
+    weakest_classes: Any = np.zeros(0, np.int32)
+    hardness: Any = np.zeros(0, np.float32)
+    weights: Any = np.zeros(0, np.float32)
 
 
 class Rounds(NamedTuple):
@@ -54,7 +61,6 @@ def meta_rounds(
     plan: Plan,
 ) -> Rounds:
     episodes = Episodes(images, plan.shape, plan.seed, curriculum.sampler, learner.reference_pairs)
-    pixel_key, dropout_key = jax.random.split(random_key(plan.seed, "meta"))
     size = plan.tasks_per_batch
 
     def draw(updates: range, weakest_classes: Sequence[int]) -> list[tuple[Episode, np.float32]]:
@@ -69,8 +75,12 @@ def meta_rounds(
             inputs.append((batch, np.float32(emphasis)))
         return inputs
 
+    def load(pixels: jax.Array, key: jax.Array, episode: Episode) -> Task:
+        return load_task(pixels, episode, plan.augmentation, key)
+
     def step(state: TrainState, pixels: jax.Array, inputs: Any) -> tuple[TrainState, RoundReport]:
         batch, emphasis = inputs
+        pixel_key, dropout_key = jax.random.split(random_key(plan.seed, "meta"))
         state, tasks = meta_step(
             learner,
             optimizer,
@@ -80,10 +90,16 @@ def meta_rounds(
             emphasis,
             weighting=curriculum.weighting,
             chunk_size=plan.chunk_size,
-            load=lambda episode: load_task(pixels, episode, plan.augmentation, pixel_key),
+            load=jax.tree_util.Partial(load, pixels, pixel_key),
+            mesh=devices.default_mesh(),
         )
         weakest = batch.classes[jnp.arange(size), tasks.weakest_label]
-        return state, RoundReport(tasks.loss.mean(), tasks.accuracy.mean(), weakest)
+        report = RoundReport(tasks.loss.mean(), tasks.accuracy.mean(), emphasis, weakest)
+        if curriculum.weighting is None:
+            return state, report
+        return state, report._replace(
+            hardness=tasks.hardness, weights=jax.nn.softmax(tasks.log_weight)
+        )
 
     return Rounds(draw, step)
 
@@ -93,7 +109,7 @@ def auxiliary_rounds(
 ) -> Rounds:
     labels = np.arange(len(images.classes), dtype=np.int32).repeat(images.counts)
     rows = np.concatenate(list(map(np.arange, images.starts, images.starts + images.counts)))
-    key, size = random_key(plan.seed, "auxiliary"), plan.auxiliary_batch_size
+    size = plan.auxiliary_batch_size
 
     def draw(updates: range, _: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         streams = (random_stream(plan.seed, "batches", update) for update in updates)
@@ -101,16 +117,20 @@ def auxiliary_rounds(
         return [(rows[batch].astype(np.int32), labels[batch]) for batch in batches]
 
     def step(state: TrainState, pixels: jax.Array, inputs: Any) -> tuple[TrainState, RoundReport]:
-        pixel_key, dropout_key = jax.random.split(jax.random.fold_in(key, state.updates))
+        key = jax.random.fold_in(random_key(plan.seed, "auxiliary"), state.updates)
+        pixel_key, dropout_key = jax.random.split(key)
         augmented = load_images(pixels, inputs[0], plan.augmentation, pixel_key)
         batch = Examples(augmented, inputs[1], len(images.classes))
-        state, (loss, accuracy) = auxiliary_step(learner, optimizer, state, batch, dropout_key)
-        return state, RoundReport(loss, accuracy, np.zeros(0, np.int32))
+        state, (loss, accuracy) = auxiliary_step(
+            learner, optimizer, state, batch, dropout_key, devices.default_mesh()
+        )
+        return state, RoundReport(loss, accuracy)
 
     return Rounds(draw, step)
 
 
-RunRound = Callable[[TrainState, range, Sequence[int]], tuple[TrainState, RoundReport]]
+RunRound = Callable[[TrainState, range, Sequence[int], slice], tuple[TrainState, RoundReport]]
+"""From the state, a round's updates and the last round's weakest classes, makes a slice of them."""
 
 
 def compile_rounds(rounds: Rounds, state: TrainState, pixels: jax.Array) -> RunRound:
@@ -129,18 +149,22 @@ def compile_rounds(rounds: Rounds, state: TrainState, pixels: jax.Array) -> RunR
         logs = jax.tree.map(lambda leaf: jnp.zeros((ROUND_LENGTH, *leaf.shape), leaf.dtype), report)
         return lax.fori_loop(0, length, body, (state, logs))
 
-    def arguments(updates: range, weakest_classes: Sequence[int]) -> tuple[Any, ...]:
-        inputs = rounds.draw(updates, weakest_classes)
-        inputs += inputs[-1:] * (ROUND_LENGTH - len(updates))
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *inputs)
-        return pixels, stacked, np.int32(len(updates))
+    def arguments(inputs: list[Any]) -> tuple[Any, ...]:
+        padded = inputs + inputs[-1:] * (ROUND_LENGTH - len(inputs))
+        return (
+            pixels,
+            jax.tree.map(lambda *leaves: np.stack(leaves), *padded),
+            np.int32(len(inputs)),
+        )
 
-    compiled = tuned_jit(loop, donate_argnums=0).lower(state, *arguments(range(1), ())).compile()
+    jitted = tuned_jit(loop, donate_argnums=0, **devices.replicated_io())
+    compiled = jitted.lower(state, *arguments(rounds.draw(range(1), ()))).compile()
 
     def run(
-        state: TrainState, updates: range, weakest_classes: Sequence[int]
+        state: TrainState, updates: range, weakest_classes: Sequence[int], part: slice
     ) -> tuple[TrainState, RoundReport]:
-        state, logs = compiled(state, *arguments(updates, weakest_classes))
-        return state, RoundReport(*(np.asarray(log)[: len(updates)] for log in logs))
+        inputs = rounds.draw(updates, weakest_classes)[part]
+        state, logs = compiled(state, *arguments(inputs))
+        return state, RoundReport(*(np.asarray(log)[: len(inputs)] for log in logs))
 
     return run

@@ -9,16 +9,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from flax import serialization
-from tqdm import tqdm
 
+from metalearn_jax import devices
 from metalearn_jax.curricula.epochs import Epoch
 from metalearn_jax.data.image_set import Dataset
 from metalearn_jax.errors import DivergedError, InputError
+from metalearn_jax.evaluation.accuracy import Score
+from metalearn_jax.files import remove_scratch_files
 from metalearn_jax.learners.contract import LearnerState
-from metalearn_jax.training import checkpoints
+from metalearn_jax.training import checkpoints, curves, snapshots
 from metalearn_jax.training.plan import Plan, Stretch
 from metalearn_jax.training.rounds import ROUND_LENGTH, RunRound
 from metalearn_jax.training.steps import TrainState
+
+# A slow round is cut into calls of about this length, so that a signal is answered in time.
+_SECONDS_PER_CALL = 3.0
 
 
 class EpochRecord(NamedTuple):
@@ -52,96 +57,164 @@ class Trained(NamedTuple):
         return sum(record.tasks for record in meta) / sum(record.seconds for record in meta)
 
 
+@dataclasses.dataclass
+class Progress:
+    """How far a run has come. Episodes, phases and the kind of epoch all follow from this.
+
+    Attributes:
+        identity: the data and the plan.
+        history: the finished epochs.
+        weakest_classes: those of the last finished meta round, for mining.
+        done: the updates made in the present epoch.
+        seconds: the time that they took.
+        unfinished_round: the report of each update of the present round.
+        curve: a point for each finished round and validation.
+    """
+
+    identity: str
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    weakest_classes: list[int] = dataclasses.field(default_factory=list)
+    done: int = 0
+    seconds: float = 0.0
+    unfinished_round: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    curve: list[curves.Point] = dataclasses.field(default_factory=list)
+
+
 class Run:
     """All that changes during training, which is all that a checkpoint holds."""
 
     def __init__(
-        self,
-        states: dict[Epoch, TrainState],
-        data: Dataset,
-        plan: Plan,
-        workdir: str | Path | None,
+        self, states: dict[Epoch, TrainState], data: Dataset, plan: Plan, workdir: Path | None
     ) -> None:
-        self.state = self.best = states[Epoch.META].learner
-        self.history: list[EpochRecord] = []
-        self._optimizers = {kind.value: tuple(state[1:]) for kind, state in states.items()}
-        self._weakest_classes = np.zeros(0, np.int32)
-        self._plan = plan
-        self._workdir = None if workdir is None else Path(workdir).expanduser()
+        states = devices.to_host(states)
+        self.best = states[Epoch.META].learner
+        optimizers = {kind.value: tuple(state[1:]) for kind, state in states.items()}
+        self.state, self._optimizers = devices.replicate(devices.to_host((self.best, optimizers)))
         settings = dataclasses.asdict(dataclasses.replace(plan, chunk_size=None))
-        self._identity = json.dumps([data.train.fingerprint, data.val.fingerprint, settings])
+        self.progress = Progress(
+            json.dumps([data.train.fingerprint, data.val.fingerprint, settings])
+        )
+        self._plan, self._workdir = plan, workdir
+        self._seconds_per_update = dict.fromkeys(Epoch, _SECONDS_PER_CALL)
+        self._points_written = 0
+        self.saved_at = time.monotonic()
 
     @property
-    def has_checkpoint(self) -> bool:
-        return self._workdir is not None and (self._workdir / checkpoints.LAST).exists()
+    def history(self) -> list[EpochRecord]:
+        return [EpochRecord(**record) for record in self.progress.history]
 
     def train_state(self, kind: Epoch) -> TrainState:
         return TrainState(self.state, *self._optimizers[kind])
 
-    def train_epoch(self, stretch: Stretch, run_round: RunRound, bar: tqdm) -> EpochRecord:
-        is_meta = stretch.kind is Epoch.META
-        tasks_per_update = self._plan.tasks_per_batch if is_meta else 0
-        state, reports = self.train_state(stretch.kind), []
-        started = time.perf_counter()
-        for first in range(0, len(stretch.updates), ROUND_LENGTH):
-            updates = stretch.updates[first : first + ROUND_LENGTH]
-            state, report = run_round(state, updates, self._weakest_classes.tolist())
-            self._require_finite(report.losses)
-            if is_meta:
-                self._weakest_classes = report.weakest_classes.ravel()
-            reports.append(report)
-            bar.set_postfix_str(f"loss {report.losses.mean():.3f}", refresh=False)
-            bar.update(len(updates) * (tasks_per_update or 1))
-        seconds = time.perf_counter() - started
-        self._require_finite(state.learner)
-        self.state, self._optimizers[stretch.kind] = state.learner, tuple(state[1:])
-        return EpochRecord(
-            kind=stretch.kind.value,
-            updates=len(stretch.updates),
-            tasks=len(stretch.updates) * tasks_per_update,
-            seconds=seconds,
-            loss=float(np.concatenate([report.losses for report in reports]).mean()),
-            accuracy=float(np.concatenate([report.accuracies for report in reports]).mean()),
+    def advance(self, stretch: Stretch, run_round: RunRound) -> float:
+        """Makes the next few updates of the epoch, and returns their mean loss."""
+        progress, kind, started = self.progress, stretch.kind, time.perf_counter()
+        place = len(progress.unfinished_round)
+        updates = stretch.updates[progress.done - place :][:ROUND_LENGTH]
+        count = max(int(_SECONDS_PER_CALL / self._seconds_per_update[kind]), 1)
+        state, report = run_round(
+            self.train_state(kind), updates, progress.weakest_classes, slice(place, place + count)
         )
+        self._require_finite(report.losses)
+        self.state, self._optimizers[kind] = state.learner, tuple(state[1:])
+        made, seconds = len(report.losses), time.perf_counter() - started
+        self._seconds_per_update[kind] = devices.largest_of_all(seconds / made)
+        progress.done += made
+        progress.seconds += seconds
+        reports = progress.unfinished_round
+        for values in zip(*(field.tolist() for field in report), strict=True):
+            reports.append(dict(zip(report._fields, values, strict=True)))
+        if len(reports) == len(updates):
+            if kind is Epoch.META:
+                progress.weakest_classes = [c for each in reports for c in each["weakest_classes"]]
+            self._add_point(stretch, kind.value, curves.round_summary(reports))
+            reports.clear()
+        return float(report.losses.mean())
 
-    def finish_epoch(self, record: EpochRecord, state: LearnerState) -> None:
-        self.history.append(record)
-        is_best = Trained(state, self.history).best_epoch == len(self.history) - 1
-        if is_best:
-            self.best = jax.tree.map(np.array, state)  # A copy: the next round consumes `state`.
-        if self._workdir is None:
-            return
-        if is_best:
-            checkpoints.save_checkpoint(self._workdir / checkpoints.BEST, state=state)
-        checkpoints.save_checkpoint(
-            self._workdir / checkpoints.LAST,
-            identity=self._identity,
-            state=state,
-            optimizers=self._optimizers,
-            weakest_classes=self._weakest_classes,
-            history=[record._asdict() for record in self.history],
+    def finite_state(self) -> LearnerState:
+        state = devices.to_host(self.state)
+        self._require_finite(state)
+        return state
+
+    def finish_epoch(self, stretch: Stretch, state: LearnerState, score: Score | None) -> None:
+        """Records the epoch and saves. `state` is the run's own, made ready for evaluation."""
+        progress = self.progress
+        rounds = [point for point in progress.curve if point["epoch"] == len(progress.history) + 1]
+        lengths = [point["length"] for point in rounds]
+        loss, accuracy = (
+            float(np.average([point[name] for point in rounds], weights=lengths))
+            for name in ("loss", "accuracy")
         )
+        tasks = self._tasks_in_epoch(stretch)
+        record = EpochRecord(
+            stretch.kind.value, progress.done, tasks, progress.seconds, loss, accuracy
+        )
+        if score is not None:
+            record = record._replace(val_accuracy=score.accuracy, val_ci95=score.ci95)
+            values = {"accuracy": score.accuracy, "ci95": score.ci95}
+            self._add_point(stretch, curves.VALIDATION, values)
+        progress.history.append(record._asdict())
+        progress.done, progress.seconds = 0, 0.0
+        if Trained(state, self.history).best_epoch == len(progress.history) - 1:
+            self.best = state
+        self.save(last=state)
+
+    def save(self, last: LearnerState | None = None) -> None:
+        state, workdir = self.finite_state(), self._workdir
+        if workdir is not None and devices.is_leader():
+            arrays = {"state": last or state, "best": self.best, "optimizers": self._optimizers}
+            stored = serialization.to_state_dict(devices.to_host(arrays))
+            snapshots.save_snapshot(workdir, stored, vars(self.progress))
+            self._publish(workdir, last)
+        self.saved_at = time.monotonic()
 
     def resume(self) -> None:
         workdir = self._workdir
         assert workdir is not None
-        saved = checkpoints.read_checkpoint(workdir / checkpoints.LAST)
+        saved = devices.from_leader(lambda: snapshots.read_snapshot(workdir))
+        progress = json.loads(saved["progress"])
+        progress.pop("format_version", None)
         expected = serialization.to_state_dict([self.state.params, self._optimizers])
         found = serialization.to_state_dict([saved["state"]["params"], saved["optimizers"]])
         same_shapes = jax.tree.map(np.shape, expected) == jax.tree.map(np.shape, found)
-        if saved["identity"] != self._identity or not same_shapes:
+        if progress["identity"] != self.progress.identity or not same_shapes:
             raise InputError(f"{workdir} holds another experiment; choose a new workdir.")
-        self.state = LearnerState(**saved["state"] | {"memory": self.state.memory})
-        self._optimizers = serialization.from_state_dict(self._optimizers, saved["optimizers"])
-        self._weakest_classes = saved["weakest_classes"]
-        self.history = [EpochRecord(**record) for record in saved["history"].values()]
-        self.best = checkpoints.load_state(workdir / checkpoints.BEST)
+        last = LearnerState(**saved["state"])
+        optimizers = serialization.from_state_dict(self._optimizers, saved["optimizers"])
+        live = (last._replace(memory=self.best.memory), optimizers)
+        self.state, self._optimizers = devices.replicate(devices.to_host(live))
+        self.best, self.progress = LearnerState(**saved["best"]), Progress(**progress)
+        if devices.is_leader():
+            remove_scratch_files(workdir, (checkpoints.BEST, checkpoints.LAST, curves.JSON_LINES))
+            if "curve" in progress:  # A kill may have come between the checkpoint and these files.
+                self._publish(workdir, None if self.progress.done else last)
+
+    def _publish(self, workdir: Path, last: LearnerState | None) -> None:
+        """Writes the files that people read. They all follow from the checkpoint."""
+        if last is not None:
+            checkpoints.save_checkpoint(workdir / checkpoints.BEST, state=self.best)
+            checkpoints.save_checkpoint(workdir / checkpoints.LAST, state=last)
+        curves.write_curves(workdir, self.progress.curve, self._points_written)
+        self._points_written = len(self.progress.curve)
+
+    def _tasks_in_epoch(self, stretch: Stretch) -> int:
+        return self.progress.done * self._plan.tasks_per_batch if stretch.kind is Epoch.META else 0
+
+    def _add_point(self, stretch: Stretch, kind: str, values: curves.Point) -> None:
+        history = self.progress.history
+        where = {
+            "kind": kind,
+            "epoch": len(history) + 1,
+            "updates": sum(record["updates"] for record in history) + self.progress.done,
+            "tasks": sum(record["tasks"] for record in history) + self._tasks_in_epoch(stretch),
+        }
+        self.progress.curve.append(where | values)
 
     def _require_finite(self, tree: Any) -> None:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
-            is_saved = self._workdir is not None and self.history
-            kept = f" and {self._workdir} keeps epoch {len(self.history)}" if is_saved else ""
+            epochs = len(self.progress.history)
+            kept = f" and {self._workdir} keeps epoch {epochs}" if self._workdir and epochs else ""
             raise DivergedError(
-                f"The loss or a weight became non-finite in epoch {len(self.history) + 1}{kept}; "
+                f"The loss or a weight became non-finite in epoch {epochs + 1}{kept}; "
                 "start again in a new workdir, with a lower learning rate or inner rate."
             )

@@ -6,13 +6,17 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from metalearn_jax.compilation import default_chunk_size
 from metalearn_jax.curricula.curriculum import Weighting, log_weights
 from metalearn_jax.data.tasks import Examples, Task
+from metalearn_jax.devices import over_devices
 from metalearn_jax.errors import InputError
 from metalearn_jax.learners.contract import Learner, LearnerState, Prediction, cross_entropy, solve
 from metalearn_jax.networks.passes import Tree
@@ -75,6 +79,7 @@ def meta_gradient(
     weighting: Weighting | None = None,
     chunk_size: int | None = None,
     load: Callable[[Any], Task] = lambda task: task,
+    mesh: Mesh | None = None,
 ) -> MetaGradient:
     """Differentiates the weighted mean loss, in memory that does not grow with the batch.
 
@@ -90,53 +95,79 @@ def meta_gradient(
         weighting: how hardness is scored; without it all tasks weigh the same.
         chunk_size: how many tasks are vmapped at once. It does not change the result.
         load: makes a task of one item of `tasks`, so that only one chunk's pixels exist at a time.
+            With a mesh, give it its arrays as the arguments of a `jax.tree_util.Partial`.
+        mesh: the devices to share the tasks among, such as `devices.default_mesh()`. If they do
+            not divide the batch, some repeat a task with no weight.
     """
     count = len(jax.tree.leaves(tasks)[0])
     chex.assert_tree_shape_prefix(tasks, (count,))
-    chunk_size = default_chunk_size(count) if chunk_size is None else chunk_size
     check_batch(count, chunk_size, weighting)
-    chunks = jax.tree.map(
-        lambda leaf: leaf.reshape(count // chunk_size, chunk_size, *leaf.shape[1:]),
-        (tasks, jax.random.split(key, count)),
-    )
+    devices = 1 if mesh is None else mesh.size
+    share = -(-count // devices)
+    size = default_chunk_size(share) if chunk_size is None else min(chunk_size, share)
+    places = np.arange(devices * -(-share // size) * size).reshape(-1, size)
+    chunks = jax.tree.map(lambda leaf: leaf[places % count], (tasks, jax.random.split(key, count)))
 
-    def run_chunk(params: Tree, chunk: Any) -> tuple[TaskReport, Tree]:
-        def run_task(item: Any, key: jax.Array) -> tuple[TaskReport, Tree]:
-            task = load(item)
-            prediction = solve(learner, state._replace(params=params), task, key, training=True)
-            report = _report(learner, prediction, task.query, weighting, emphasis)
-            return report, optax.tree.sub(prediction.statistics, state.statistics)
+    def across(reduce: Callable[..., Any], value: Any) -> Any:
+        return value if mesh is None else reduce(value, mesh.axis_names)
 
-        return jax.vmap(run_task)(*chunk)
+    def run_share(shared: Any, chunks: Any) -> tuple[Any, TaskReport]:
+        state, emphasis, load = shared
 
-    # A weight's own gradient counts by how far its task's loss lies from the batch's. That takes
-    # a forward pass over the batch first.
-    batch_loss = None
-    if weighting is not None and weighting.through_weights:
-        ahead = lax.map(lambda chunk: run_chunk(state.params, chunk)[0], chunks)
-        batch_loss = jax.nn.softmax(ahead.log_weight.ravel()) @ ahead.loss.ravel()
+        def run_chunk(params: Tree, chunk: Any) -> tuple[TaskReport, Tree]:
+            def run_task(item: Any, key: jax.Array, is_real: jax.Array) -> tuple[TaskReport, Tree]:
+                task = load(item)
+                prediction = solve(learner, state._replace(params=params), task, key, training=True)
+                report = _report(learner, prediction, task.query, weighting, emphasis)
+                drift = optax.tree.sub(prediction.statistics, state.statistics)
+                return report, optax.tree.scale(is_real, drift)
 
-    def accumulate(carry: Any, chunk: Any) -> tuple[Any, TaskReport]:
-        gradient_sum, drift_sum, old_peak = carry
+            return jax.vmap(run_task)(*chunk)
 
-        def weighted_sum(params: Tree) -> tuple[jax.Array, Any]:
-            report, drift = run_chunk(params, chunk)
-            peak = lax.stop_gradient(jnp.maximum(old_peak, report.log_weight.max()))
-            weights = jnp.exp(report.log_weight - peak)
-            if batch_loss is None:
-                return lax.stop_gradient(weights) @ report.loss, (report, drift, peak)
-            return weights @ (report.loss - batch_loss), (report, drift, peak)
+        def relative_weights(reports: TaskReport) -> tuple[jax.Array, jax.Array]:
+            peak = across(lax.pmax, reports.log_weight.max())
+            return jnp.exp(reports.log_weight - peak) * chunks[-1], peak
 
-        gradient, (report, drift, peak) = jax.grad(weighted_sum, has_aux=True)(state.params)
-        gradient_sum = optax.tree.add_scale(gradient, jnp.exp(old_peak - peak), gradient_sum)
-        drift_sum = jax.tree.map(lambda total, each: total + each.sum(0), drift_sum, drift)
-        return (gradient_sum, drift_sum, peak), report
+        # A weight's own gradient counts by how far its task's loss lies from the batch's. That
+        # takes a forward pass over the batch first.
+        batch_loss = None
+        if weighting is not None and weighting.through_weights:
+            ahead = lax.map(lambda chunk: run_chunk(state.params, chunk)[0], chunks)
+            weights, _ = relative_weights(ahead)
+            batch_loss = jnp.divide(
+                *across(lax.psum, (jnp.vdot(weights, ahead.loss), weights.sum()))
+            )
 
-    start = (*optax.tree.zeros_like((state.params, state.statistics)), -jnp.inf)
-    (gradient_sum, drift_sum, peak), reports = lax.scan(accumulate, start, chunks)
-    reports = jax.tree.map(jnp.ravel, reports)
-    gradient = optax.tree.scale(1 / jnp.exp(reports.log_weight - peak).sum(), gradient_sum)
-    return MetaGradient(gradient, optax.tree.scale(1 / count, drift_sum), reports)
+        def accumulate(carry: Any, chunk: Any) -> tuple[Any, TaskReport]:
+            gradient_sum, drift_sum, old_peak = carry
+
+            def weighted_sum(params: Tree) -> tuple[jax.Array, Any]:
+                report, drift = run_chunk(params, chunk)
+                peak = lax.stop_gradient(jnp.maximum(old_peak, report.log_weight.max()))
+                weights = jnp.exp(report.log_weight - peak) * chunk[-1]
+                if batch_loss is None:
+                    return jnp.sum(lax.stop_gradient(weights) * report.loss), (report, drift, peak)
+                return jnp.sum(weights * (report.loss - batch_loss)), (report, drift, peak)
+
+            gradient, (report, drift, peak) = jax.grad(weighted_sum, has_aux=True)(state.params)
+            gradient_sum = optax.tree.add_scale(gradient, jnp.exp(old_peak - peak), gradient_sum)
+            drift_sum = jax.tree.map(lambda total, each: total + each.sum(0), drift_sum, drift)
+            return (gradient_sum, drift_sum, peak), report
+
+        start = (*optax.tree.zeros_like((state.params, state.statistics)), -jnp.inf)
+        (gradient_sum, drift_sum, own_peak), reports = lax.scan(accumulate, start, chunks)
+        weights, peak = relative_weights(reports)
+        share_of_weight = jnp.exp(own_peak - peak) / across(lax.psum, weights.sum())
+        means = (
+            optax.tree.scale(share_of_weight, gradient_sum),
+            optax.tree.scale(1 / count, drift_sum),
+        )
+        return across(lax.psum, means), reports
+
+    load = load if isinstance(load, Partial) else Partial(load)
+    spread = over_devices(run_share, mesh)
+    (gradient, drift), reports = spread((state, emphasis, load), (*chunks, places < count))
+    return MetaGradient(gradient, drift, jax.tree.map(lambda field: field.ravel()[:count], reports))
 
 
 def check_batch(tasks_per_batch: int, chunk_size: int | None, weighting: Weighting | None) -> None:
@@ -158,9 +189,17 @@ def auxiliary_step(
     state: TrainState,
     batch: Examples,
     key: jax.Array,
+    mesh: Mesh | None = None,
 ) -> tuple[TrainState, tuple[jax.Array, jax.Array]]:
-    """One update on classifying `batch` among all training classes; reports loss and accuracy."""
+    """One update on classifying `batch` among all training classes; reports loss and accuracy.
+
+    The devices of `mesh` share the images. Batch norm still takes its statistics from them all.
+    """
     batch.check()
+    if mesh is not None:
+        batch = lax.with_sharding_constraint(
+            batch, NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+        )
     classify = learner.auxiliary
     if classify is None:
         raise InputError("This learner has no auxiliary task; use a schedule of meta epochs only.")

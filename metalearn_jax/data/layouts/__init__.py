@@ -55,8 +55,8 @@ def _in_file(path: Path, data_dir: Path | None, bgr: bool) -> list[Part]:
         return [folders.specified_folders(path, None, data_dir)]
     check_download(path)
     raise InputError(
-        f"Cannot read a {suffix or 'suffixless'} file such as {path}; unpack an archive, and save a "
-        "spreadsheet as CSV."
+        f"Cannot read a {suffix or 'suffixless'} file such as {path}; unpack an archive, and save "
+        "a spreadsheet as CSV."
     )
 
 

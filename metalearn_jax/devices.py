@@ -1,0 +1,96 @@
+"""Many devices and many hosts. Each device holds the whole state and a share of the tasks."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from flax import serialization
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from metalearn_jax.errors import InputError
+
+AXIS = "tasks"
+_DETERMINISTIC = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
+
+
+def default_mesh() -> Mesh | None:
+    """All the devices of all the processes along one axis; None if there is only one."""
+    return Mesh(np.array(jax.devices()), (AXIS,)) if jax.device_count() > 1 else None
+
+
+def use_deterministic_kernels() -> None:
+    """Makes GPU results repeatable, at some cost in speed. Call it before JAX computes anything."""
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}"
+
+
+def replicate(tree: Any) -> Any:
+    """Puts arrays that every process has on every device. One CPU device maps them in place."""
+    mesh = default_mesh()
+    if mesh is None:
+        return jax.device_put(tree)
+
+    def place(leaf: Any) -> jax.Array:
+        array, everywhere = np.asarray(leaf), NamedSharding(mesh, PartitionSpec())
+        return jax.make_array_from_callback(array.shape, everywhere, array.__getitem__)
+
+    return jax.tree.map(place, tree)
+
+
+def replicated_io() -> dict[str, Any]:
+    """The options of `jit` under which every process passes and gets whole arrays."""
+    mesh = default_mesh()
+    everywhere = mesh and NamedSharding(mesh, PartitionSpec())
+    return {"in_shardings": everywhere, "out_shardings": everywhere} if mesh else {}
+
+
+def to_host(tree: Any) -> Any:
+    """A copy, which outlives the call that consumes the original."""
+    return jax.tree.map(np.array, tree)
+
+
+def over_devices(function: Callable[[Any, Any], Any], mesh: Mesh | None) -> Callable[..., Any]:
+    """Runs `function(shared, items)` on each device's share of the items, and joins the results.
+
+    It returns a pair: what the function made the same everywhere, and one result for each item.
+    """
+    if mesh is None:
+        return function
+    # Unchecked, because the check would also sum the inner loop's gradients across devices.
+    layout = (PartitionSpec(), PartitionSpec(mesh.axis_names))
+    return jax.shard_map(function, mesh=mesh, in_specs=layout, out_specs=layout, check_vma=False)
+
+
+def is_leader() -> bool:
+    """Whether this is the process that writes files and prints."""
+    return jax.process_index() == 0
+
+
+def from_leader(function: Callable[[], Any]) -> Any:
+    """Calls `function` in the first process alone, and gives all of them its result or its error.
+
+    So only the first process needs the work directory. Results are dictionaries and arrays.
+    """
+    if jax.process_count() == 1:
+        return function()
+    message = b""
+    if is_leader():
+        try:
+            message = serialization.msgpack_serialize({"result": function()})
+        except (InputError, OSError) as error:
+            message = serialization.msgpack_serialize({"error": str(error)})
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(message))))
+    shared = multihost_utils.broadcast_one_to_all(np.frombuffer(message.ljust(size), np.uint8))
+    content = serialization.msgpack_restore(np.asarray(shared, np.uint8).tobytes())
+    if "error" in content:
+        raise InputError(content["error"])
+    return content["result"]
+
+
+def largest_of_all(value: float) -> float:
+    """The maximum over the processes, so that they all take the same decision."""
+    if jax.process_count() == 1:
+        return value
+    return float(multihost_utils.process_allgather(np.float32(value)).max())
