@@ -29,6 +29,7 @@ def runs(tmp_path_factory):
         *(f"--data={root}", "--learner=protonet", "--backbone=dense", "--ways=3", "--queries=3"),
         *(
             "--tasks=8",
+            "--learning_rate=0.1",
             "--schedule=1A-1M",
             "--val_episodes=4",
             "--eval_episodes=12",
