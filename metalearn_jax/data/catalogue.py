@@ -175,7 +175,9 @@ class Catalogue:
         if self._benchmark:
             classes, partition = self._placed(classes)
         if self._lists:
-            return classes, partitions.by_lists(list(classes), self._lists)
+            return classes, partitions.with_validation(
+                partitions.by_lists(list(classes), self._lists)
+            )
         if partition is None or self._options.split_seed is not None:
             return classes, partitions.by_seed(list(classes), self._options.split_seed or 0)
         return classes, partition

@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import statistics
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -48,7 +49,10 @@ def decode(picture: Picture, image_size: int, crop: bool = False) -> np.ndarray:
             image = _cropped(image, picture.box)
         else:
             image.draft(None, (2 * image_size, 2 * image_size))  # Large JPEGs decode at a fraction.
-        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        # Pillow turns the pixels first, and may then fail to rewrite a damaged tag.
+        with contextlib.suppress(LookupError, TypeError, ValueError, SyntaxError, struct.error):
+            ImageOps.exif_transpose(image, in_place=True)
         square = _as_rgb(image)
         if square.size != (image_size, image_size):
             square = ImageOps.fit(square, (image_size, image_size), Image.Resampling.LANCZOS)

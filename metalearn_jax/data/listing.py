@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -17,6 +18,7 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing", "images_evaluation"), "test"),
 }
+_OTHER_SPLIT_NAMES = {"base": "train", "dev": "val", "novel": "test"}
 
 
 class Box(NamedTuple):
@@ -88,6 +90,12 @@ def file_stamp(path: str | Path) -> tuple[str, int, int, int]:
 
 def split_named(name: str) -> str | None:
     return _SPLIT_NAMES.get(name.casefold())
+
+
+def split_mentioned(name: str) -> str | None:
+    """The split of a name such as "meta_train" or "novel"."""
+    splits = map(split_named, re.split(r"[^a-z]+", name.casefold()))
+    return next(filter(None, splits), _OTHER_SPLIT_NAMES.get(name.casefold()))
 
 
 def parent_class(name: str) -> str | None:

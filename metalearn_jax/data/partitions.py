@@ -7,7 +7,7 @@ from pathlib import Path
 from metalearn_jax.data.episodes import random_stream
 from metalearn_jax.data.layouts.folders import entries
 from metalearn_jax.data.listing import SPLITS, Listing, Members, name_key, split_named
-from metalearn_jax.data.tables import class_keys, read_text, value_by_class
+from metalearn_jax.data.tables import class_keys, read_rows, read_text, value_by_class
 from metalearn_jax.errors import InputError
 
 Partition = dict[str, str]
@@ -49,6 +49,14 @@ def by_seed(
         for index in itertools.islice(shuffled, max(round(_SHARES[split] * len(classes)), fewest)):
             partition[classes[index]] = split
     return partition
+
+
+def with_validation(partition: Partition) -> Partition:
+    """Holds some training classes out, if the partition has none for validation."""
+    training = [name for name, split in partition.items() if split == "train"]
+    if "val" in partition.values() or not training:
+        return partition
+    return partition | by_seed(training, 0, held_out=["val"])
 
 
 def class_lists(path: Path) -> list[Path]:
@@ -96,4 +104,12 @@ def _by_table(classes: Sequence[str], table: Path) -> Partition:
             raise InputError(f"{table} puts {name!r} in {value!r}; use {', '.join(SPLITS)}.")
     if not partition:
         raise InputError(f"{table} lists none of the classes; write rows of class,split.")
+    known = {key for name in classes for key in class_keys(name)}
+    for number, row in enumerate(read_rows(table, lambda cell: name_key(cell) in known), start=1):
+        others = [cell for cell in row if cell and not split_named(cell)]
+        if others and any(map(split_named, row)) and known.isdisjoint(map(name_key, row)):
+            raise InputError(
+                f"Row {number} of {table} lists {others[0]!r}, which is no class of the data; "
+                "correct it, or remove the row."
+            )
     return partition

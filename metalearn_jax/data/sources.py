@@ -23,7 +23,7 @@ from metalearn_jax.data.image_set import (
     no_images,
 )
 from metalearn_jax.data.layouts.arrays import checked_inputs, listing_of, rows_by_label
-from metalearn_jax.data.listing import SPLITS, Listing
+from metalearn_jax.data.listing import SPLITS, Listing, split_named
 from metalearn_jax.data.tables import value_by_class
 from metalearn_jax.errors import InputError
 
@@ -128,14 +128,12 @@ def from_arrays(
         if str(label) in classes:
             classes[str(label)] = classes[str(label)]._replace(superclass=superclass)
     size = image_size or usual_image_size(next(iter(each.pictures())) for each in classes.values())
-    if splits is None:
-        partition = partitions.by_seed(list(classes), split_seed)
-        splits = {split: [name for name in classes if partition[name] == split] for split in SPLITS}
+    partition = (
+        _partition(classes, splits) if splits else partitions.by_seed([*classes], split_seed)
+    )
 
     def image_set(split: str) -> ImageSet:
-        names = set(map(str, splits.get(split, ())))
-        if unknown := names - classes.keys():
-            raise InputError(f"splits lists {min(unknown)!r}, which is not among the labels.")
+        names = {name for name in partition if partition[name] == split}
         tally, chosen = Tally(), {name: each for name, each in classes.items() if name in names}
         images = np.stack(list(tally.counted(_decoded(split, chosen, size))))
         return ImageSet.from_record(split, images, tally.record())
@@ -143,6 +141,19 @@ def from_arrays(
     data = Dataset(*map(image_set, SPLITS))
     check_disjoint(data)
     return data
+
+
+def _partition(classes: Listing, splits: Mapping[str, Sequence[Any]]) -> partitions.Partition:
+    partition: partitions.Partition = {}
+    for key, labels in splits.items():
+        if not (split := split_named(key)):
+            raise InputError(f"splits has the key {key!r}; use {', '.join(SPLITS)}.")
+        for name in map(str, labels):
+            if name not in classes:
+                raise InputError(f"splits lists {name!r}, which is not among the labels.")
+            if partition.setdefault(name, split) != split:
+                raise InputError(f"{name!r} is in both {partition[name]} and {split}; keep one.")
+    return partitions.with_validation(dict(sorted(partition.items())))
 
 
 def find_superclasses(classes: Sequence[str], hierarchy: str | Path | None) -> list[str | None]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from metalearn_jax.data.containers import check_download
 from metalearn_jax.data.layouts import folders, originals
 from metalearn_jax.data.layouts.arrays import ARRAY_SUFFIXES, array_parts, split_of_file
-from metalearn_jax.data.layouts.file_tables import table_parts
+from metalearn_jax.data.layouts.file_tables import contradicts_folders, table_parts
 from metalearn_jax.data.layouts.hdf5 import HDF5_SUFFIXES, hdf5_parts
 from metalearn_jax.data.listing import Part, split_named
 from metalearn_jax.errors import InputError
@@ -27,9 +27,7 @@ def find_parts(path: Path, data_dir: Path | None, bgr: bool) -> tuple[list[Part]
     """
     if path.is_file():
         parts = _in_file(path, data_dir, bgr)
-        return [part._replace(split=None) for part in parts] if len(
-            parts
-        ) == 1 else parts, path.parent
+        return ([parts[0]._replace(split=None)] if len(parts) == 1 else parts), path.parent
     inner = [folder for folder in folders.subfolders(path) if folder.name not in _NOT_CLASSES]
     if parts := _in_folder(path, inner, data_dir, bgr):
         return parts, path
@@ -73,7 +71,10 @@ def _in_folder(root: Path, inner: list[Path], data_dir: Path | None, bgr: bool) 
 
     def data_files(suffixes: tuple[str, ...]) -> list[Path]:
         found = [path for path in _files(root, suffixes) if path.name.casefold() != HIERARCHY_FILE]
-        return [path for path in found if split_of_file(path)] or ([] if has_classes else found)
+        named = [path for path in found if split_of_file(path)]
+        if has_classes and len(named) == 1 and not split_named(named[0].stem):
+            return []
+        return named or ([] if has_classes else found)
 
     if files := data_files(HDF5_SUFFIXES):
         return [part for path in files for part in hdf5_parts(path)]
@@ -89,6 +90,12 @@ def _in_folder(root: Path, inner: list[Path], data_dir: Path | None, bgr: bool) 
         return table_parts([(split_of_file(path), path) for path in tables], data_dir or root)
     if files := [path for path in _files(root, (".json",)) if split_named(path.stem)]:
         return [folders.specified_folders(path, split_of_file(path), data_dir) for path in files]
+    for table in _files(root, _TABLE_SUFFIXES) if has_classes else ():
+        if contradicts_folders(table):
+            raise InputError(
+                f"{table.name} and the folders of {root} give the images different classes; name "
+                "the table itself as the data, or move it away to use the folders."
+            )
     archives = [] if inner else _files(root, (*_TAR_SUFFIXES, ".zip"))
     return _in_file(archives[0], data_dir, bgr) if archives else []
 

@@ -17,7 +17,7 @@ from metalearn_jax.data.listing import (
     composed,
     file_part,
     parent_class,
-    split_named,
+    split_mentioned,
 )
 from metalearn_jax.data.unpickling import as_text
 from metalearn_jax.errors import InputError
@@ -25,6 +25,7 @@ from metalearn_jax.errors import InputError
 ARRAY_SUFFIXES = (".pkl", ".pickle", ".npz", ".npy")
 _INPUT_KEYS = ("image_data", "images", "features", "embeddings", "data", "x")
 _LABEL_KEYS = ("label_specific", "labels", "label", "targets", "y")
+_BENCHMARK_FILE = re.compile("cifar.?fs|fc100|(mini|tiered).?imagenet")
 _IMAGES_ONLY = re.compile(r"(.*)_(images_png|images)")
 
 
@@ -35,8 +36,7 @@ def split_of_file(path: Path) -> str | None:
     and belong to none. DTN's `train_val` is for training.
     """
     name = path.stem.casefold()
-    splits = [split for word in re.split(r"[^a-z]+", name) if (split := split_named(word))]
-    return splits[0] if splits and not re.search("train_phase_(val|test)", name) else None
+    return None if re.search("train_phase_(val|test)", name) else split_mentioned(name)
 
 
 def array_parts(files: Sequence[Path], siblings: Sequence[Path], bgr: bool) -> list[Part]:
@@ -65,12 +65,14 @@ def _part(path: Path, siblings: Sequence[Path], bgr: bool) -> Part:
             labels = load_container(other)
             is_index = other.suffix == ".json" and isinstance(labels, dict)
             content |= {"class_dict": labels} if is_index else _as_fields(labels, "labels")
-        # The benchmarks' pickles may number each split's classes from 0. A user's npz may not: the
-        # same numbers in two splits could as well be the same classes.
-        is_local = split and (beside or path.suffix.casefold() != ".npz")
+        # The benchmarks may number each split's classes from 0. A user's files may not: the same
+        # numbers in two splits could as well be the same classes.
+        is_local = split and (is_tiered or _BENCHMARK_FILE.search(path.stem.casefold()))
         return _listing(path, content, f"{split}_" if is_local else "", bgr)
 
-    is_tiered = any(other.suffix == ".pkl" for other in beside)
+    is_tiered = path.name.endswith((".npz", "_png.pkl")) and any(
+        other.suffix == ".pkl" for other in beside
+    )
     from_imagenet = is_tiered or "imagenet" in path.name.casefold()
     return file_part(split, [path, *beside], read)._replace(from_imagenet=from_imagenet)
 
@@ -83,7 +85,9 @@ def _as_fields(content: Any, name: str) -> dict[str, Any]:
 
 def stored_inputs(path: Path) -> Any:
     """The images or features in a file, which need have no labels."""
-    return _field(path, _as_fields(load_container(path), "images"), _INPUT_KEYS)
+    inputs = _field(path, _as_fields(load_container(path), "images"), _INPUT_KEYS)
+    is_one_image = isinstance(inputs, np.ndarray) and inputs.shape[2:] in ((3,), (4,))
+    return inputs[None] if is_one_image else inputs
 
 
 def _field(path: Path, content: dict[str, Any], keys: Sequence[str]) -> Any:
@@ -156,6 +160,8 @@ def rows_by_label(
     if labels.shape not in ((count,), (count, 1)):
         raise InputError(f"{origin} has {count} examples and labels of shape {labels.shape}.")
     labels = labels.ravel()
+    if labels.dtype == object and any(label is None or label != label for label in labels):
+        raise InputError(f"{origin} has a label that is missing; mend it.")
     if labels.dtype.kind == "f":
         if not (labels % 1 == 0).all():
             raise InputError(f"{origin} has a label that is missing or no whole number; mend it.")

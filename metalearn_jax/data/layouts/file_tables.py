@@ -23,6 +23,7 @@ from metalearn_jax.data.tables import SEPARATORS, read_rows, titles
 from metalearn_jax.errors import InputError
 
 _LABEL_TITLES = ("label", "labels", "class", "classname", "labelname", "category")
+_TITLE_ROWS = 10
 _SPLIT_TITLES = ("split", "set", "subset")
 # Ravi and Larochelle's name for an ImageNet image: its class and its position there, from 1.
 _BY_POSITION = re.compile(r"(n\d{8})(\d{8})\.jpg")
@@ -54,6 +55,17 @@ def table_parts(tables: Sequence[tuple[str | None, Path]], images: Path) -> list
     return parts
 
 
+def contradicts_folders(table: Path) -> bool:
+    """Whether it labels the images beside it, and its classes are not their folders."""
+    try:
+        labels = _read_labels(table, _Files(table.parent))
+    except InputError:  # Then it is something else, such as notes.
+        return False
+    rows = (row for split in labels.values() for row in split.items())
+    pairs = {(Path(file).parent, name_key(label)) for file, label in rows}
+    return any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True))
+
+
 class _Files:
     """Finds the image that a cell names by the end of its path, in any letter case.
 
@@ -80,6 +92,10 @@ class _Files:
                 by_id[found[1]].append((int(found[2]), paths[0]))
         return {name: [path for _, path in sorted(paths)] for name, paths in by_id.items()}
 
+    @functools.cached_property
+    def _folders(self) -> set[str]:
+        return {_steps(path)[-2] for paths in self._by_name.values() for path in paths}
+
     def has(self, cell: str) -> bool:
         return cell.casefold().endswith(IMAGE_SUFFIXES) or _steps(cell)[-1] in self._by_name
 
@@ -91,6 +107,8 @@ class _Files:
             return self._by_wordnet_id.get(position[1], [])[place - 1 : place]
         for depth, folder in enumerate(steps[-2::-1], start=2):
             narrower = [path for path in found if _steps(path)[-depth:][0] == folder]
+            if not narrower and depth == 2 and folder in self._folders:
+                return []  # It is missing from that folder, and these are its namesakes.
             if len(found) == 1 or not narrower:
                 break
             found = narrower
@@ -108,9 +126,15 @@ def _steps(path: str) -> list[str]:
 
 def _read_labels(table: Path, files: _Files) -> _Labels:
     rows = read_rows(table, files.has, SEPARATORS + " ")
-    file_column = _file_column(table, rows, files)
+    # A header's own cells can equal the stems of files, and so can the labels under it.
+    headed = next((n for n, row in enumerate(rows[:_TITLE_ROWS]) if _is_header(row)), -1)
+    named = titles(rows[headed]) if headed >= 0 else []
+    label_columns = [named.index(title) for title in _LABEL_TITLES if title in named][:1]
+    file_column = _file_column(table, rows[headed + 1 :], files, label_columns)
     first = next(
-        n for n, row in enumerate(rows) if row[file_column:] and files.has(row[file_column])
+        n
+        for n, row in enumerate(rows)
+        if n > headed and row[file_column:] and files.has(row[file_column])
     )
     header = next((row for row in rows[:first][::-1] if sum(map(bool, row)) > 1), [])
     label_column, split_column = _other_columns(table, titles(header), rows[first:], file_column)
@@ -143,12 +167,18 @@ def _read_labels(table: Path, files: _Files) -> _Labels:
     return labels
 
 
-def _file_column(table: Path, rows: list[list[str]], files: _Files) -> int:
+def _is_header(row: list[str]) -> bool:
+    names_an_image = any(cell.casefold().endswith(IMAGE_SUFFIXES) for cell in row)
+    is_titled = any(title in _LABEL_TITLES for title in titles(row))
+    return is_titled and not names_an_image and not any(map(str.isdigit, "".join(row)))
+
+
+def _file_column(table: Path, rows: list[list[str]], files: _Files, ruled_out: list[int]) -> int:
     # A name with a suffix counts for more: row numbers and labels can equal the stems of files.
     votes: collections.Counter[int] = collections.Counter()
     for row in rows:
         for column, cell in enumerate(row):
-            if files.has(cell):
+            if column not in ruled_out and files.has(cell):
                 votes[column] += 3 if cell.casefold().endswith(IMAGE_SUFFIXES) else 1
     if not votes:
         raise InputError(f"{table} names no image under {files.root}; write rows of file,label.")

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from metalearn_jax.data.listing import (
     composed,
     file_stamp,
     parent_class,
+    split_mentioned,
     split_named,
 )
 from metalearn_jax.errors import InputError
@@ -55,16 +57,27 @@ def image_files(root: Path, parents: frozenset[Path] = frozenset()) -> Iterator[
 def tree_stamp(root: Path) -> str:
     stamp = hashlib.sha256()
     for path in image_files(root):
-        stamp.update(repr(file_stamp(path)).encode())
+        try:
+            stamp.update(repr(file_stamp(path)).encode())
+        except InputError:  # Decoding will name it.
+            stamp.update(os.fsencode(path))
     return stamp.hexdigest()
 
 
 def split_folders(root: Path) -> list[Part]:
     """`root/{train,val,test}/<class>/<image>`. CIFAR's class of trains is not such a folder."""
-    found = [(split_named(folder.name), folder) for folder in subfolders(root)]
-    if not any(split and subfolders(folder) for split, folder in found):
+    inner = [folder for folder in subfolders(root) if subfolders(folder)]
+    named = {folder: split_named(folder.name) for folder in subfolders(root)}
+    found = {folder: split for folder, split in named.items() if split}
+    # Superclasses may mention a split too, but hardly two different ones.
+    hinted = {folder: split for folder in inner if (split := split_mentioned(folder.name))}
+    if len({*hinted.values()}) > 1:
+        found |= {folder: split for folder, split in hinted.items() if split not in found.values()}
+    if not found.keys() & inner:
         return []
-    return [class_folders(folder, split) for split, folder in found if split]
+    if unused := [folder.name for folder in inner if folder not in found]:
+        logging.warning("Leaving out %s, which is no split of %s.", ", ".join(unused), root)
+    return [class_folders(folder, split) for folder, split in found.items()]
 
 
 def class_folders(root: Path, split: str | None = None) -> Part:
