@@ -1,114 +1,121 @@
-"""The same training steps in PyTorch, written to be as fast as its usual tools allow.
+"""Checks and times one way of using PyTorch: torch_peer.py CASE_FOLDER VARIANT"""
 
-It loops over tasks, which is faster on CPU than `torch.func.vmap`, keeps tensors channels-last,
-pools before the ReLU, and folds fixed batch-norm statistics into the kernels.
-"""
-
+import json
+import sys
+import time
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
+from cases import Case
+from torch.utils.flop_counter import FlopCounterMode
+from torch_learners import Learner
 
-Params = dict[str, torch.Tensor]
-Statistics = list[tuple[torch.Tensor, torch.Tensor]]
-
-
-def from_flax(array: Any) -> torch.Tensor:
-    tensor = torch.tensor(np.asarray(array))
-    if tensor.ndim == 4:
-        return tensor.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
-    return tensor
+_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_INNER_LOOPS = {"higher": "higher", "torchopt": "torchopt"} | dict.fromkeys(
+    ("vmap", "compile", "cuda_graphs"), "func"
+)
 
 
-class TorchPeer:
-    """MAML, Meta-SGD or ProtoNet on Conv-4, optionally under Co-THAM-HSIC's easy phase."""
+class Peer:
+    def __init__(self, case: Case, variant: str) -> None:
+        self.case, self.settings, self.variant = case, case.settings, variant
+        self.layout = (
+            torch.contiguous_format if variant in ("nchw", "vmap") else torch.channels_last
+        )
+        self.params = {
+            path: self._tensor(a).requires_grad_() for path, a in case.tree("params").items()
+        }
+        stored = {path: self._tensor(array) for path, array in case.tree("stored").items()}
+        self.testing, self.augment = self.settings.kind == "test", False
+        self.learner = Learner(
+            self.settings, stored, self.testing, _INNER_LOOPS.get(variant, "autograd")
+        )
+        self.pixels = torch.from_numpy(case.pixels).to(_DEVICE)
+        is_auxiliary = self.settings.kind == "auxiliary"
+        self.loss: Any = self.learner.auxiliary_loss if is_auxiliary else self.learner.task_loss
+        if variant in ("compile", "cuda_graphs"):
+            self.loss = torch.compile(
+                self.loss, mode="reduce-overhead" if variant == "cuda_graphs" else None
+            )
+        params, rate = self.params.values(), self.settings.learning_rate
+        self.optimizer = (
+            torch.optim.Adam(params, rate, fused=True)
+            if self.settings.optimizer == "adam"
+            else torch.optim.SGD(
+                params, rate, 0.9, 0, self.settings.weight_decay, True, foreach=True
+            )
+        )
 
-    def __init__(self, settings: Any, params: dict[str, Any], pixels: np.ndarray) -> None:
-        self.settings, self.pixels = settings, pixels
-        self.params = {path: from_flax(value).requires_grad_() for path, value in params.items()}
-        self.optimizer = torch.optim.Adam(self.params.values(), settings.learning_rate, fused=True)
+    def step(self, batch: list[np.ndarray]) -> None:
+        self.mean_loss(batch)
+        if not self.testing:
+            torch.nn.utils.clip_grad_norm_(self.params.values(), self.settings.clip_norm)
+            self.optimizer.step()
 
-    def update(self, batch: Any) -> None:
-        self.backward(batch)
-        torch.nn.utils.clip_grad_norm_(self.params.values(), self.settings.clip_norm)
-        self.optimizer.step()
-
-    def backward(self, batch: Any) -> None:
-        """Leaves the gradient of Eq. 7 in each parameter, freeing each task's graph as it goes."""
+    def mean_loss(self, batch: list[np.ndarray]) -> torch.Tensor:
+        """Leaves the gradient in the parameters, and frees each task's graph as it goes."""
         self.optimizer.zero_grad()
-        total = 0.0
-        for support, query in zip(batch.support, batch.query, strict=True):
-            logits, features = self._solve(self._images(support), self._images(query))
-            weight = 1.0
-            if self.settings.curriculum == "co_tham_hsic":
-                weight = 1 / _hsic(features.detach().reshape(*query.shape, -1))
-            (weight * F.cross_entropy(logits, self._labels(logits))).backward()
-            total += weight
-        for param in self.params.values():
-            assert param.grad is not None
-            param.grad /= total
+        total, calls = torch.zeros((), device=_DEVICE), self._calls(batch)
+        with torch.set_grad_enabled(not self.testing):
+            for function, arguments in calls:
+                loss = function(self.params, *arguments).mean() / len(calls)
+                if not self.testing:
+                    loss.backward()
+                total += loss.detach()
+        return total
+
+    def gradient(self) -> dict[str, np.ndarray]:
+        found = {
+            path: p.grad.cpu().numpy() for path, p in self.params.items() if p.grad is not None
+        }
+        return {path: a.transpose(2, 3, 1, 0) if a.ndim == 4 else a for path, a in found.items()}
+
+    def _calls(self, batch: list[np.ndarray]) -> list[tuple[Any, list[torch.Tensor]]]:
+        if self.settings.kind == "auxiliary":
+            return [
+                (self.loss, [self._images(batch[0]), torch.tensor(batch[1]).long().to(_DEVICE)])
+            ]
+        tasks = [list(map(self._images, rows)) for rows in zip(*batch, strict=True)]
+        if self.variant != "vmap":
+            return [(self.loss, task) for task in tasks]
+        mapped = torch.func.vmap(self.loss, (None, 0, 0, 0), randomness="different")
+        return [(mapped, [torch.stack(part) for part in zip(*tasks, strict=True)])]
 
     def _images(self, rows: np.ndarray) -> torch.Tensor:
-        return (torch.from_numpy(self.pixels[rows.ravel()]) / 63.75 - 2).permute(0, 3, 1, 2)
+        images, size = self.pixels[rows], self.pixels.shape[1]
+        if self.augment and len(rows):
+            shifts = torch.randint(-(size // 8), size // 8 + 1, (2, len(rows), 1), device=_DEVICE)
+            y, x = (shifts + torch.arange(size, device=_DEVICE)).clamp(0, size - 1)
+            images = images[torch.arange(len(rows))[:, None, None], y[:, :, None], x[:, None]]
+        return (images / 63.75 - 2).permute(0, 3, 1, 2).contiguous(memory_format=self.layout)
 
-    def _labels(self, logits: torch.Tensor) -> torch.Tensor:
-        return torch.arange(self.settings.ways).repeat_interleave(len(logits) // self.settings.ways)
-
-    def _solve(self, support: torch.Tensor, query: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        settings = self.settings
-        fast = {path: value for path, value in self.params.items() if not path.startswith("rates")}
-        if settings.learner == "protonet":
-            embedded = _embed(fast, torch.cat([support, query]))
-            means = embedded[: len(support)].reshape(settings.ways, settings.shots, -1).mean(1)
-            features = embedded[len(support) :]
-            return -(features[:, None] - means).square().sum(-1), features
-        for _ in range(settings.inner_steps):
-            logits = _embed(fast, support) @ fast["head/kernel"] + fast["head/bias"]
-            loss = F.cross_entropy(logits, self._labels(logits))
-            slopes = torch.autograd.grad(loss, list(fast.values()), create_graph=True)
-            fast = {
-                path: value - self.params.get(f"rates/{path}", settings.inner_rate) * slope
-                for (path, value), slope in zip(fast.items(), slopes, strict=True)
-            }
-        statistics = _statistics(fast, support) if settings.batch_norm == "support" else None
-        features = _embed(fast, query, statistics)
-        return features @ fast["head/kernel"] + fast["head/bias"], features
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        tensor = torch.tensor(array, device=_DEVICE)
+        if tensor.ndim == 4:
+            return tensor.permute(3, 2, 0, 1).contiguous(memory_format=self.layout)
+        return tensor
 
 
-def _block(params: Params, index: int) -> list[torch.Tensor]:
-    return [params[f"backbone/block{index}/{name}"] for name in ("kernel", "scale", "bias")]
+def main(folder: str, variant: str) -> None:
+    torch.set_flush_denormal(True)  # As XLA does.
+    case, started = Case(folder), time.perf_counter()
+    peer = Peer(case, variant)
+    result = case.errors(float(peer.mean_loss(case.checked_batch())), peer.gradient())
+    result["start"] = time.perf_counter() - started
+    if not peer.testing:
+        peer.augment = case.settings.augmentation == "shift"
+        peer.learner.dropout = case.settings.generator_dropout or 0.0
+    batch = case.random_batch()
+    with FlopCounterMode(display=False) if variant == "channels_last" else nullcontext() as counter:
+        peer.step(batch)
+    if counter:
+        units = 1 if case.settings.kind == "auxiliary" else len(batch[0])
+        result["flops"] = counter.get_total_flops() / units
+    wait = torch.cuda.synchronize if _DEVICE == "cuda" else lambda: None
+    print(json.dumps(result | {"rate": case.rate(peer.step, wait)}))
 
 
-def _embed(
-    params: Params, images: torch.Tensor, statistics: Statistics | None = None
-) -> torch.Tensor:
-    for index in range(4):
-        kernel, scale, bias = _block(params, index)
-        if statistics is None:
-            images = F.batch_norm(
-                F.conv2d(images, kernel, padding=1), None, None, scale, bias, True
-            )
-        else:
-            variance, mean = statistics[index]
-            gain = scale * torch.rsqrt(variance + 1e-5)
-            images = F.conv2d(images, kernel * gain[:, None, None, None], bias - mean * gain, 1, 1)
-        images = F.relu(F.max_pool2d(images, 2))
-    return images.permute(0, 2, 3, 1).flatten(1)
-
-
-def _statistics(params: Params, images: torch.Tensor) -> Statistics:
-    statistics = []
-    for index in range(4):
-        kernel, scale, bias = _block(params, index)
-        images = F.conv2d(images, kernel, padding=1)
-        mean = images.mean((0, 2, 3))
-        statistics.append(((images - mean[:, None, None]).square().mean((0, 2, 3)), mean))
-        images = F.relu(F.max_pool2d(F.batch_norm(images, None, None, scale, bias, True), 2))
-    return statistics
-
-
-def _hsic(features: torch.Tensor) -> float:
-    centred = features - features.mean(1, keepdim=True)
-    grams = (centred @ centred.mT).flatten(1)
-    return float((grams @ grams.T).fill_diagonal_(0).max())
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -6,9 +6,17 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 
-# XLA's YNNPACK fusions run these convolutions at about half the speed of its Eigen kernels.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+from metalearn_jax import devices
+
+_CPU_OPTIONS: dict[str, Any] = {
+    # XLA's YNNPACK fusions run a kernel's gradient at about half the speed of its Eigen kernels.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_prefer_vector_width": 512,
+}
+# When each core is a device, none is free to take a part of another's loop.
+_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _ACCELERATOR_CHUNK = 32
 # Input values in one forward call: on CPU few enough for the activations to stay in cache.
 _CPU_BATCH_VALUES = 2**18
@@ -28,22 +36,33 @@ def default_chunk_size(tasks: int) -> int:
 
 
 def in_batches(
-    function: Callable[[np.ndarray], jax.Array], rows: np.ndarray, most: int = _LARGEST_BATCH
-) -> np.ndarray:
-    """Maps a jitted function over rows in batches of one size, so that it compiles once."""
-    values = _CPU_BATCH_VALUES if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_VALUES
-    size = min(2 ** max(values // rows[0].size, 2).bit_length() // 2, most, _LARGEST_BATCH)
-    starts = range(0, len(rows), size)
-    results = [function(rows.take(range(at, at + size), 0, mode="clip")) for at in starts]
-    return np.concatenate(results)[: len(rows)]
+    function: Callable[[Any, jax.Array], Any], most: int = _LARGEST_BATCH
+) -> Callable[[Any, np.ndarray], np.ndarray]:
+    """Compiles `function(shared, rows)` once, for any number of rows, on this process's devices."""
+    mesh = devices.local_mesh()
+    spread = devices.over_devices(lambda shared, rows: ((), function(shared, rows)), mesh)
+    jitted = tuned_jit(spread)
+
+    def run(shared: Any, rows: np.ndarray) -> np.ndarray:
+        values = _CPU_BATCH_VALUES if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_VALUES
+        share = min(2 ** max(values // rows[0].size, 2).bit_length() // 2, most, _LARGEST_BATCH)
+        size = share * jax.local_device_count()
+        shared = jax.device_put(shared, mesh and NamedSharding(mesh, PartitionSpec()))
+        batches = (
+            rows.take(range(at, at + size), 0, mode="clip") for at in range(0, len(rows), size)
+        )
+        return np.concatenate([jitted(shared, batch)[1] for batch in batches])[: len(rows)]
+
+    return run
 
 
 @functools.cache
 def _compiler_options() -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {}
+    options = _CPU_OPTIONS | (_ONE_THREAD if devices.cores_per_device() == 1 else {})
     try:
-        jax.jit(lambda: 0).lower().compile(_CPU_OPTIONS)
-    except jax.errors.JaxRuntimeError:  # The option is experimental, so a release may drop it.
+        jax.jit(lambda: 0).lower().compile(options)
+    except jax.errors.JaxRuntimeError:  # A release may drop such an option.
         return {}
-    return _CPU_OPTIONS
+    return options

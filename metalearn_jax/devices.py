@@ -1,7 +1,9 @@
 """Many devices and many hosts. Each device holds the whole state and a share of the tasks."""
 
+import contextlib
+import contextvars
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,11 +16,39 @@ from metalearn_jax.errors import InputError
 
 AXIS = "tasks"
 _DETERMINISTIC = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
+_IMAGE_MESH = contextvars.ContextVar[Mesh | None]("image_mesh", default=None)
 
 
 def default_mesh() -> Mesh | None:
     """All the devices of all the processes along one axis; None if there is only one."""
     return Mesh(np.array(jax.devices()), (AXIS,)) if jax.device_count() > 1 else None
+
+
+def local_mesh() -> Mesh | None:
+    """Likewise, for the devices of this process."""
+    return Mesh(np.array(jax.local_devices()), (AXIS,)) if jax.local_device_count() > 1 else None
+
+
+def core_count() -> int:
+    """Of the cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cores_per_device() -> int:
+    return max(core_count() // jax.local_device_count(), 1)
+
+
+def use_every_core(tasks_per_batch: int | None = None) -> None:
+    """Makes a CPU device of each core, which is faster than sharing each operation among them.
+
+    Call it before JAX computes anything. It makes no more devices than a batch keeps busy, and does
+    nothing if their number is set already.
+    """
+    is_forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if jax.config.values["jax_num_cpu_devices"] < 0 and not is_forced:
+        tasks = max(tasks_per_batch or core_count(), 1)
+        turns = -(-tasks // core_count())
+        jax.config.update("jax_num_cpu_devices", -(-tasks // turns))
 
 
 def use_deterministic_kernels() -> None:
@@ -63,6 +93,28 @@ def over_devices(function: Callable[[Any, Any], Any], mesh: Mesh | None) -> Call
     return jax.shard_map(function, mesh=mesh, in_specs=layout, out_specs=layout, check_vma=False)
 
 
+@contextlib.contextmanager
+def sharing_images(mesh: Mesh | None) -> Iterator[None]:
+    """Tells `on_own_images` that each batch traced here is spread over `mesh`."""
+    token = _IMAGE_MESH.set(mesh)
+    try:
+        yield
+    finally:
+        _IMAGE_MESH.reset(token)
+
+
+def on_own_images(function: Callable[[jax.Array, Any], Any], images: jax.Array, shared: Any) -> Any:
+    """`function(images, shared)`, whose results have the images, or groups of them, on axis 0.
+
+    XLA cannot share out a loop over slices of a batch, so each device is given a loop of its own.
+    """
+    mesh = _IMAGE_MESH.get()
+    if mesh is None or len(images) % mesh.size or jax.sharding.get_abstract_mesh().manual_axes:
+        return function(images, shared)
+    spread = over_devices(lambda shared, own: ((), function(own, shared)), mesh)
+    return spread(shared, images)[1]
+
+
 def is_leader() -> bool:
     """Whether this is the process that writes files and prints."""
     return jax.process_index() == 0
@@ -87,6 +139,12 @@ def from_leader(function: Callable[[], Any]) -> Any:
     if "error" in content:
         raise InputError(content["error"])
     return content["result"]
+
+
+def require_agreement(description: str) -> None:
+    """Stops every process unless they all describe their work alike."""
+    if largest_of_all(float(from_leader(lambda: description) != description)):
+        raise InputError("The processes differ in their flags or their data; give all the same.")
 
 
 def largest_of_all(value: float) -> float:

@@ -10,6 +10,7 @@ from metalearn_jax.data.wordnet import synset_of
 # The tests spend their time compiling small programs, so they ask LLVM for little optimisation.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=1"
 jax.config.update("jax_default_matmul_precision", "highest")
+jax.config.update("jax_num_cpu_devices", 1)  # Or the first command would choose.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -17,10 +17,11 @@ if __name__ == "__main__":
 
 import numpy as np
 import optax
+import pytest
 import resumable
 from samples import LEARNERS, Tiny, random_state, random_task, random_tasks
 
-from metalearn_jax import curricula, devices, hardness, training
+from metalearn_jax import InputError, curricula, devices, hardness, learners, networks, training
 
 
 def both_updates(name, mesh=None):
@@ -42,11 +43,24 @@ def both_updates(name, mesh=None):
     return step, devices.to_host((state, task.query, random_tasks(5, **options)))
 
 
+def auxiliary_update(mesh):
+    """On a batch that the devices divide, so that each runs the layers on its own images."""
+    learner, optimizer = learners.protonet(networks.ConvNorm(4, pool=True)), optax.sgd(0.1)
+    task = random_task(size=4)
+    state = training.start_training(random_state(learner, task, training_classes=3), optimizer)
+
+    def step(state, batch):
+        return training.auxiliary_step(learner, optimizer, state, batch, jax.random.key(0), mesh)
+
+    return jax.jit(step, **devices.replicated_io())(*devices.to_host((state, task.query)))
+
+
 def results(workdir):
     found = {}
     for name in LEARNERS:
         step, arguments = both_updates(name, devices.default_mesh())
         found[name] = jax.jit(step, **devices.replicated_io())(*arguments)
+    found["shared_images"] = auxiliary_update(devices.default_mesh())
     resumable.train("meta_sgd", workdir)
     history = resumable.train("meta_sgd", workdir).history  # Read back by the first process.
     found["loop"] = [(record.loss, record.val_accuracy) for record in history]
@@ -57,4 +71,7 @@ def results(workdir):
 
 
 if __name__ == "__main__":
+    if sys.argv[3:]:
+        with pytest.raises(InputError, match="processes differ"):
+            devices.require_agreement(sys.argv[4])
     np.savez(sys.argv[1], **results(Path(sys.argv[1]).with_suffix(".run")))

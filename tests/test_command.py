@@ -62,6 +62,7 @@ def test_evaluate_repeats_the_test_and_can_choose_its_difficulty(finished, capsy
     _, workdir = finished
     result = read(workdir / "result.json")
     repeated, _ = experiment.evaluate_experiment(workdir)
+    assert repeated.pop("episodes_per_second") > 0
     assert repeated == {name: result[name] for name in repeated}
     assert run(["evaluate", f"--workdir={workdir}", "--difficulty=hard", "--shots=2"]) == 0
     assert "2-way 2-shot" in capsys.readouterr().out

@@ -146,8 +146,8 @@ def test_mtl_embeds_the_support_set_once_for_all_inner_steps():
     learner, task = learners.mtl(Tiny(), inner_steps=20), random_task()
     jaxpr = jax.make_jaxpr(learner.adapt)(random_state(learner, task), task.support)
     (loop,) = (equation for equation in jaxpr.eqns if equation.primitive.name == "scan")
-    assert str(jaxpr).count("convolve[") == 1
-    assert "convolve[" not in str(loop.params["jaxpr"])
+    assert str(jaxpr).count("convolve_and_pool") == 1
+    assert "convolve" not in str(loop.params["jaxpr"])
 
 
 def test_protonet_logits_are_negative_squared_distances_to_class_means():

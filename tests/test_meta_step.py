@@ -144,7 +144,7 @@ def test_rematerialisation_shrinks_training_memory_and_keeps_the_gradient():
     tasks, results = random_tasks(1, size=16), []
     for rematerialise in (False, True):
         learner = learners.maml(
-            Tiny(), optax.sgd(0.01), inner_steps=20, rematerialise=rematerialise
+            Tiny(), optax.sgd(0.002), inner_steps=100, rematerialise=rematerialise
         )
         arguments = (random_state(learner, random_task(size=16)), tasks, KEY)
         run = tuned_jit(functools.partial(training.meta_gradient, learner))

@@ -10,7 +10,7 @@ from jax import lax
 from samples import KEY
 
 from metalearn_jax import networks
-from metalearn_jax.networks import convolution
+from metalearn_jax.networks import convolution, first_layer, slicing, winograd
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -73,7 +73,14 @@ def assert_same_under_transformations(tuned, plain, *operands):
 
 @pytest.mark.parametrize(
     ("height", "width", "size", "padding", "stride"),
-    [(6, 6, 3, 1, 1), (7, 5, 3, 0, 1), (1, 1, 3, 1, 1), (5, 4, 1, 1, 1), (9, 8, 5, 2, 2)],
+    [
+        (6, 6, 3, 1, 1),
+        (7, 5, 3, 0, 1),
+        (1, 1, 3, 1, 1),
+        (5, 4, 1, 1, 1),
+        (5, 4, 1, 0, 1),
+        (9, 8, 5, 2, 2),
+    ],
 )
 def test_convolution(height, width, size, padding, stride):
     assert_same_under_transformations(
@@ -82,6 +89,57 @@ def test_convolution(height, width, size, padding, stride):
         normal(0, 2, height, width, 3),
         normal(1, size, size, 3, 5),
     )
+
+
+@pytest.fixture
+def small_cache(monkeypatch):
+    """Cuts even these batches into slices."""
+    monkeypatch.setattr(slicing, "_CACHED_VALUES", 1)
+
+
+@pytest.mark.parametrize(("height", "width", "padding"), [(16, 16, 1), (15, 20, 0)])
+def test_winograd_convolution(small_cache, height, width, padding):
+    images, kernel = normal(0, 4, height, width, 24), normal(1, 3, 3, 24, 25) / 10
+
+    def value_and_gradients(convolve):
+        outputs, pull = jax.vjp(lambda x, w: convolve(x, w, padding), images, kernel)
+        assert winograd.pays(outputs.shape, 24, 3)
+        return outputs, pull(jnp.sin(outputs))
+
+    run = jax.jit(value_and_gradients, static_argnums=0)
+    exact = run(plain_convolve)
+    chex.assert_trees_all_close(run(networks.convolve), exact, rtol=1e-9, atol=1e-9)
+    for dtype, error in (("f4", 2e-6), (jnp.bfloat16, 5e-3)):
+        rounded = networks.convolve(images.astype(dtype), kernel.astype(dtype), padding)
+        assert rounded.dtype == dtype
+        assert np.linalg.norm(rounded.astype("f8") - exact[0]) < error * np.linalg.norm(exact[0])
+
+
+def test_the_first_layer_lowers_to_the_same_on_accelerators(small_cache):
+    images, kernel, cotangent = normal(0, 4, 6, 8, 3), normal(1, 3, 3, 3, 5), normal(2, 4, 2, 3, 5)
+    best, winner = first_layer._plain_best(kernel, images)
+    chex.assert_trees_all_close(
+        (best, winner, best, first_layer._plain_gradient(cotangent, images, winner)),
+        (
+            *first_layer._cpu_best(kernel, images),
+            first_layer._cpu_read(kernel, images, winner),
+            first_layer._cpu_gradient(cotangent, images, winner),
+        ),
+    )
+
+
+def test_flax_pooling_in_a_users_module_takes_the_tuned_path():
+    class Pooled(nn.Module):
+        def __call__(self, images):
+            return nn.max_pool(plain_pool(images), (3, 3), (1, 1))
+
+    def controlled(images):
+        return networks.forward(Pooled(), {}, {}, images, measure=False)[0].sum()
+
+    images = normal(0, 2, 9, 8, 3)
+    expected = jax.value_and_grad(lambda images: Pooled().apply({}, images).sum())(images)
+    chex.assert_trees_all_close(jax.value_and_grad(controlled)(images), expected)
+    assert str(jax.make_jaxpr(controlled)(images)).count("reduce_window_max") == 1
 
 
 def test_the_lowering_for_accelerators_gives_the_same_kernel_gradient():
@@ -107,8 +165,8 @@ def test_pooling(height, width):
         np.testing.assert_array_equal(pull_tuned(plain + 7), pull_plain(plain + 7))
 
 
-@pytest.mark.parametrize("measure", [True, False])
-def test_the_fused_block_is_convolution_then_batch_norm_then_pooling(measure):
+@pytest.mark.parametrize(("measure", "height"), [(True, 5), (True, 6), (False, 6)])
+def test_the_fused_block_is_convolution_then_batch_norm_then_pooling(small_cache, measure, height):
     stored = {"mean": normal(2, 4), "var": jnp.exp(normal(3, 4))}
     others = {"scale": jnp.array([1.5, -0.7, 0.2, -2.0]), "bias": normal(4, 4)}
 
@@ -127,7 +185,9 @@ def test_the_fused_block_is_convolution_then_batch_norm_then_pooling(measure):
         outputs = (outputs - mean) / jnp.sqrt(var + 1e-5) * scale + others["bias"]
         return first_maximum(outputs) + mean + var
 
-    assert_same_under_transformations(tuned, plain, normal(0, 2, 5, 4, 3), normal(1, 3, 3, 3, 4))
+    assert_same_under_transformations(
+        tuned, plain, normal(0, 2, height, 4, 3), normal(1, 3, 3, 3, 4)
+    )
 
 
 def test_batch_variance_survives_a_large_mean():

@@ -107,7 +107,7 @@ def test_two_runs_cannot_share_a_workdir(tmp_path):
 
 
 def test_curves_go_to_json_lines_and_tensorboard(unbroken, tmp_path):
-    from tensorboardX.proto.event_pb2 import Event
+    from tensorboard.compat.proto.event_pb2 import Event
 
     workdir = unbroken("meta_sgd", tmp_path)
     points = list(map(json.loads, (workdir / "curves.jsonl").read_text().splitlines()))

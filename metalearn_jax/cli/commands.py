@@ -13,7 +13,7 @@ from metalearn_jax import data, devices, experiment
 from metalearn_jax.errors import InputError
 from metalearn_jax.experiment.commands import TEST_SETTINGS
 from metalearn_jax.experiment.comparison import COMPARE_SETTINGS
-from metalearn_jax.experiment.defaults import choose
+from metalearn_jax.experiment.defaults import choose, with_defaults
 from metalearn_jax.experiment.inputs import DATA_SETTINGS
 from metalearn_jax.experiment.prediction import write_answers
 from metalearn_jax.experiment.results import summary
@@ -40,6 +40,7 @@ class Command(NamedTuple):
 
 def _train(workdir: str, checkpoint_seconds: float = CHECKPOINT_SECONDS, **options: Any) -> None:
     settings = experiment.Settings(**_start_devices(**options))
+    devices.use_every_core(with_defaults(settings).tasks_per_batch)
     result = experiment.run_experiment(settings, workdir, checkpoint_seconds=checkpoint_seconds)
     if devices.is_leader():
         print(summary(result))

@@ -24,6 +24,7 @@ import jax
 from absl import app, flags, logging
 from PIL import Image
 
+from metalearn_jax import devices
 from metalearn_jax.cli.commands import COMMANDS
 from metalearn_jax.data.cache import cache_directory
 from metalearn_jax.errors import DivergedError, InputError
@@ -98,8 +99,11 @@ def _dispatch(name: str, arguments: Sequence[str]) -> None:
     if {"-h", "--help"} & set(arguments):
         listing = _define_flags(name).get_help(include_special_flags=False)
         print(f"metalearn {name}: {command.about}\n{listing}")
-    else:
-        command.run(**parse(name, arguments))
+        return
+    options = parse(name, arguments)
+    if name != "train":  # Which asks for no more devices than its batches keep busy.
+        devices.use_every_core()
+    command.run(**options)
 
 
 def _define_flags(name: str) -> flags.FlagValues:

@@ -45,15 +45,14 @@ def labeller(
     def adapt(state: LearnerState, inputs: jax.Array, labels: jax.Array) -> Any:
         return learner.adapt(state, Examples(to_inputs(inputs), labels, ways))
 
-    @tuned_jit
     def predict(adapted: Any, inputs: jax.Array) -> jax.Array:
         return jax.nn.softmax(learner.predict(adapted, to_inputs(inputs)).logits)
 
     adapted = adapt(adapting, features(support), labels)
+    predict_all = in_batches(predict, most=max(_MOST_PAIRS // ways, 1))
 
     def probabilities(inputs: np.ndarray) -> np.ndarray:
-        most = max(_MOST_PAIRS // ways, 1)
-        found = in_batches(lambda some: predict(adapted, some), features(inputs), most)
+        found = predict_all(adapted, features(inputs))
         if not np.isfinite(found).all():
             raise DivergedError("Adapting to this support set diverged; lower test_inner_steps.")
         return found

@@ -61,6 +61,7 @@ def run_experiment(
         learner = build.build_learner(filled)
     filled = inputs.with_absolute_paths(filled)
     record = files.describe(filled, data, encoder)
+    devices.require_agreement(inputs.agreed(filled, record["splits"]))
 
     def earlier_result() -> dict[str, Any] | None:
         files.check_free(workdir, record)
@@ -123,6 +124,7 @@ def evaluate_experiment(
     """
     choose("difficulty", difficulty, results.DIFFICULTIES)
     model, images = open_for_test(workdir, "test", changes)
+    devices.require_agreement(inputs.agreed(model.settings, [images.fingerprint, difficulty]))
     result = results.score_model(model, images, difficulty)
     # The name holds a hash of the whole protocol, so that no other evaluation is overwritten.
     digest = hashlib.sha256(json.dumps(result["protocol"]).encode())
@@ -170,7 +172,7 @@ def open_for_test(
     if unknown := changes.keys() - set(TEST_SETTINGS):
         raise InputError(f"{min(unknown)} is fixed by training; change only {TEST_SETTINGS}.")
     model = load_model(workdir)
-    is_other_data = "data" in changes
+    is_other_data = "data" in changes and not inputs.is_same_source(model.settings, changes["data"])
     if is_other_data:  # How the training data was read says nothing about this.
         changes = dict.fromkeys(inputs.DATA_SETTINGS) | changes
     settings = with_defaults(dataclasses.replace(model.settings, **changes))

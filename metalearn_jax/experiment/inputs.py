@@ -1,6 +1,7 @@
 """From an experiment's settings to its data."""
 
 import dataclasses
+import json
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,16 @@ def with_absolute_paths(settings: Settings) -> Settings:
         del paths["hierarchy"]
     changes: dict[str, Any] = {name: str(absolute(path)) for name, path in paths.items()}
     return dataclasses.replace(settings, **changes)
+
+
+def is_same_source(settings: Settings, data: str) -> bool:
+    return with_absolute_paths(dataclasses.replace(settings, data=data)).data == settings.data
+
+
+def agreed(settings: Settings, data: Any) -> str:
+    """What all the processes of a run must have in common. Their paths may differ."""
+    values = {name: value for name, value in vars(settings).items() if name not in PATH_SETTINGS}
+    return json.dumps([values, data])
 
 
 def shareable(settings: Settings) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import platform
+import time
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,11 @@ def score_model(model: TrainedModel, images: ImageSet, difficulty: str) -> dict[
     images, left_out = unseen_classes(model, images)
     shape = TaskShape(settings.ways, settings.shots, settings.queries)
     sampler = choose("difficulty", difficulty, DIFFICULTIES)
+    started = time.perf_counter()
     score = evaluate(
         model.learner, model.state, images, shape, settings.eval_episodes, settings.seed, sampler
     )
+    seconds = time.perf_counter() - started
     protocol = {
         "data": Path(settings.data).name,
         "fingerprint": {name: split["fingerprint"] for name, split in model.splits.items()}
@@ -59,6 +62,7 @@ def score_model(model: TrainedModel, images: ImageSet, difficulty: str) -> dict[
         "format_version": FORMAT_VERSION,
         "accuracy": score.accuracy,
         "ci95": score.ci95,
+        "episodes_per_second": settings.eval_episodes / seconds,
         "state": state_digest(model.state),
         "protocol": protocol,
         "episode_accuracies": score.accuracies.round(6).tolist(),

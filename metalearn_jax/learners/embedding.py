@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metalearn_jax.compilation import in_batches, tuned_jit
+from metalearn_jax.compilation import in_batches
 from metalearn_jax.data.tasks import to_inputs
 from metalearn_jax.learners.contract import FixedEmbedding, Learner, LearnerState
 
@@ -31,11 +31,11 @@ def embedder(learner: Learner) -> Callable[[LearnerState, np.ndarray], np.ndarra
     if fixed is None or (fixed.adapt, fixed.predict) != (learner.adapt, learner.predict):
         return None
 
-    @tuned_jit
+    @in_batches
     def embed(state: LearnerState, pixels: jax.Array) -> jax.Array:
         return fixed.embed(state, to_inputs(pixels)).reshape(len(pixels), 1, 1, -1)
 
-    return lambda state, pixels: in_batches(lambda some: embed(state, some), pixels)
+    return embed
 
 
 def on_features(learner: Learner, state: LearnerState, like: np.ndarray) -> LearnerState:

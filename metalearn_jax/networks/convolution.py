@@ -17,8 +17,9 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
+from metalearn_jax.devices import on_own_images
 from metalearn_jax.networks import cpu_kernels
-from metalearn_jax.networks.primitive import batch_axis_first, define_primitive
+from metalearn_jax.networks.primitive import batch_axis_first, define_primitive, make_transposes
 
 
 def convolve(
@@ -39,8 +40,17 @@ def convolve(
     if stride > 1:
         return _strided(images, kernel, padding, stride)
     dtype = jnp.result_type(images, kernel)
-    operands = images.astype(dtype)[None], kernel.astype(dtype)[None]
-    return _convolve_p.bind(*operands, padding=padding)[0]
+    return on_own_images(
+        lambda images, kernel: _convolve_p.bind(images[None], kernel[None], padding=padding)[0],
+        images.astype(dtype),
+        kernel.astype(dtype),
+    )
+
+
+def project(features: jax.Array, matrix: jax.Array) -> jax.Array:
+    """Equals `features @ matrix`. As a 1x1 convolution, its gradient transposes no activations."""
+    rows = features.reshape(-1, 1, 1, features.shape[-1])
+    return convolve(rows, matrix[None, None]).reshape(*features.shape[:-1], -1)
 
 
 def _strided(images: jax.Array, kernel: jax.Array, padding: int, stride: int) -> jax.Array:
@@ -96,10 +106,14 @@ _kernel_gradient_p = define_primitive(
     _all_tasks_at_once(_plain_kernel_gradient),
     _task_by_task(cpu_kernels.kernel_gradient),
 )
+_swap_channels_p = define_primitive(
+    "swap_channels", jnp.matrix_transpose, cpu_kernels.swap_channels
+)
+make_transposes(_swap_channels_p, _swap_channels_p)
 
 
 def _image_gradient(cotangent: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
-    flipped = jnp.flip(kernel, (1, 2)).swapaxes(3, 4)
+    flipped = jnp.flip(_swap_channels_p.bind(kernel), (1, 2))
     return _convolve_p.bind(cotangent, flipped, padding=kernel.shape[1] - 1 - padding)
 
 

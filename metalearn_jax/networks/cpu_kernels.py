@@ -4,16 +4,19 @@ Inside a loop, XLA's CPU back end is fast only for NHWC/HWIO/NHWC convolutions, 
 on the three channels of an image. The first layer therefore runs as a matrix product.
 """
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-_FEW_CHANNELS = 4
+from metalearn_jax.networks import winograd
+from metalearn_jax.networks.slicing import unfused
+
+FEW_CHANNELS = 4
 # Output columns per row of that product. Wider strips waste multiplications on the zeros of the
 # banded kernel, and narrower ones copy each pixel more often.
 _STRIP = 2
+# From this size on, a transpose that XLA fuses into its neighbours misses the cache.
+_LARGE_KERNEL = 2**17
 
 
 def plain_convolve(images: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
@@ -25,6 +28,11 @@ def plain_convolve(images: jax.Array, kernel: jax.Array, padding: int) -> jax.Ar
 def convolve(images: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
     size, _, _, channels = kernel.shape
     height, width = (side + 2 * padding - size + 1 for side in images.shape[1:3])
+    if size == 1 and not padding:
+        product = unfused(jnp.matmul, lax.collapse(images, 0, 3), kernel[0, 0])
+        return product.reshape(len(images), height, width, channels)
+    if winograd.pays((len(images), height, width, channels), images.shape[-1], size):
+        return winograd.convolve(images, kernel, padding)
     if not _uses_strips(images, width):
         return plain_convolve(images, kernel, padding)
     shifts = [(shift, _STRIP - 1 - shift) for shift in range(_STRIP)]
@@ -36,9 +44,10 @@ def convolve(images: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
 def kernel_gradient(images: jax.Array, cotangent: jax.Array, padding: int) -> jax.Array:
     _, height, width, channels = cotangent.shape
     size = images.shape[1] + 2 * padding - height + 1
-
-    def by_strips(strips: jax.Array, cotangent: jax.Array) -> jax.Array:
-        return lax.dot_general(strips, cotangent.reshape(len(strips), -1), (((0,), (0,)), ((), ())))
+    if size == 1 and not padding:
+        return row_product(lax.collapse(images, 0, 3), cotangent)[None, None]
+    if winograd.pays(cotangent.shape, images.shape[-1], size):
+        return winograd.kernel_gradient(images, cotangent, padding)
 
     def by_convolution(images: jax.Array, cotangent: jax.Array) -> jax.Array:
         # The barrier stops XLA from folding the transposes back into the convolution's layout.
@@ -47,14 +56,24 @@ def kernel_gradient(images: jax.Array, cotangent: jax.Array, padding: int) -> ja
         return plain_convolve(left, right, padding)
 
     if not _uses_strips(images, width):
-        return _unfused(by_convolution, images, cotangent).transpose(1, 2, 0, 3)
-    banded = _unfused(by_strips, _strips(images, size, padding), cotangent)
+        return unfused(by_convolution, images, cotangent).transpose(1, 2, 0, 3)
+    banded = row_product(_strips(images, size, padding), cotangent)
     banded = banded.reshape(size, size + _STRIP - 1, -1, _STRIP, channels)
     return jnp.stack([banded[:, at : at + size, :, at] for at in range(_STRIP)]).sum(0)
 
 
+def row_product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """`left.T @ right`, with `right` reshaped to as many rows, and nothing transposed in memory."""
+    over_rows = (((0,), (0,)), ((), ()))
+    return unfused(lambda a, b: lax.dot_general(a, b.reshape(len(a), -1), over_rows), left, right)
+
+
+def swap_channels(kernel: jax.Array) -> jax.Array:
+    return unfused(jnp.matrix_transpose, kernel) if kernel.size >= _LARGE_KERNEL else kernel.mT
+
+
 def _uses_strips(images: jax.Array, output_width: int) -> bool:
-    return images.shape[-1] <= _FEW_CHANNELS and output_width % _STRIP == 0
+    return images.shape[-1] <= FEW_CHANNELS and output_width % _STRIP == 0
 
 
 def _strips(images: jax.Array, size: int, padding: int) -> jax.Array:
@@ -69,17 +88,3 @@ def _strips(images: jax.Array, size: int, padding: int) -> jax.Array:
         for column in range(span)
     ]
     return lax.collapse(jnp.concatenate(pieces, -1), 0, 3)
-
-
-def _unfused(operation: Callable[..., jax.Array], *operands: jax.Array) -> jax.Array:
-    """Runs `operation` in a branch that is always taken, though XLA cannot tell.
-
-    That keeps its transposes and reshapes out of the loops that produce the operands, where they
-    defeat vectorisation and cost up to six times as much.
-    """
-    return lax.cond(
-        lax.optimization_barrier(jnp.bool_(True)),
-        operation,
-        lambda *operands: jnp.zeros_like(operation(*operands)),
-        *operands,
-    )

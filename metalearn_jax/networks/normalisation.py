@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from metalearn_jax.networks.convolution import convolve
+from metalearn_jax.networks import first_layer
+from metalearn_jax.networks.convolution import convolve, project
 from metalearn_jax.networks.pooling import max_pool
 from metalearn_jax.networks.primitive import define_primitive, make_transposes
 
@@ -33,11 +34,21 @@ class ConvNorm(nn.Module):
     def __call__(self, images: jax.Array) -> jax.Array:
         shape = (self.size, self.size, images.shape[-1], self.channels)
         kernel = self.param("kernel", self.kernel_init, shape)
+        padding = self.size // 2 if self.padding is None else self.padding
+        if self.pool and self.stride == 1 and first_layer.suits(images, self.size):
+            padded = jnp.pad(images, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+            return normalise(
+                self,
+                lambda gain: first_layer.convolve_and_pool(
+                    padded, _as_narrow(kernel * gain, images)
+                ),
+                self.channels,
+                pool=False,
+                moments=lambda gain: first_layer.moments(padded, kernel * gain),
+            )
         return normalise(
             self,
-            lambda gain: convolve(
-                images, _as_narrow(kernel * gain, images), self.padding, self.stride
-            ),
+            lambda gain: convolve(images, _as_narrow(kernel * gain, images), padding, self.stride),
             self.channels,
             self.pool,
         )
@@ -51,19 +62,24 @@ class DenseNorm(nn.Module):
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
         kernel = self.param("kernel", HE_FAN_OUT, (features.shape[-1], self.channels))
-        outputs = features @ _as_narrow(kernel, features)
+        outputs = project(features, _as_narrow(kernel, features))
         return normalise(
             self, lambda gain: outputs * _as_narrow(gain, outputs), self.channels, pool=False
         )
 
 
 def normalise(
-    module: nn.Module, linear: Callable[[jax.Array], jax.Array], channels: int, pool: bool
+    module: nn.Module,
+    linear: Callable[[jax.Array], jax.Array],
+    channels: int,
+    pool: bool,
+    moments: Callable[[jax.Array], tuple[jax.Array, jax.Array]] | None = None,
 ) -> jax.Array:
     """Batch norm of a linear layer, with its variables kept in the compact `module`.
 
     `linear(gain)` is the layer's output times one gain per channel. Folding the gain into a kernel
-    lets pooling come first, so the elementwise work touches a quarter of the data.
+    lets pooling come first, so the elementwise work touches a quarter of the data. A layer that
+    pools by itself gives the `moments` of what it pooled.
     """
     scale = module.param("scale", nn.initializers.ones, (channels,))
     bias = module.param("bias", nn.initializers.zeros, (channels,))
@@ -77,11 +93,10 @@ def normalise(
         return _as_narrow(outputs + _everywhere(bias - mean.value * gain, outputs), outputs)
 
     # Pooling commutes with a positive gain only, so the scale's sign goes in before it.
-    sign = jnp.where(scale < 0, -1, 1).astype(scale.dtype)
+    sign = jnp.where(scale < 0 if pool or moments else False, -1, jnp.ones_like(scale))
     outputs = linear(sign)
-    centre = _channel_mean(outputs.astype(jnp.result_type(outputs, scale)))
+    centre, variance.value = moments(sign) if moments else _moments(outputs, scale.dtype)
     mean.value = sign * centre
-    variance.value = _channel_mean(jnp.square(outputs - _everywhere(centre, outputs)))
     gain = sign * scale * lax.rsqrt(variance.value + EPSILON)
     outputs = shrink(outputs)
     centred = outputs - _everywhere(centre, outputs)
@@ -95,6 +110,11 @@ def _as_narrow(values: jax.Array, activations: jax.Array) -> jax.Array:
 
 def unit_length(features: jax.Array) -> jax.Array:
     return features * lax.rsqrt(jnp.square(features).sum(-1, keepdims=True) + 1e-12)
+
+
+def _moments(activations: jax.Array, dtype: jnp.dtype) -> tuple[jax.Array, jax.Array]:
+    centre = _channel_mean(activations.astype(jnp.result_type(activations, dtype)))
+    return centre, _channel_mean(jnp.square(activations - _everywhere(centre, activations)))
 
 
 def _channel_mean(activations: jax.Array) -> jax.Array:

@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from metalearn_jax.networks.convolution import convolve
+from metalearn_jax.networks.convolution import convolve, project
+from metalearn_jax.networks.foreign import is_foreign, with_tuned_pooling
 
 Tree = dict[str, Any]
 
@@ -60,14 +61,18 @@ def forward(
         dropout_key: turns dropout on.
         method: as in `module.apply`.
     """
-    with nn.intercept_methods(_take_control):
-        output, measured = module.apply(
+
+    def apply() -> Any:
+        return module.apply(
             {"params": params, "batch_stats": statistics},
             *inputs,
             rngs={} if dropout_key is None else {"dropout": dropout_key},
             mutable=["batch_stats"] if measure else [],
             method=method,
         )
+
+    with nn.intercept_methods(_take_control):
+        output, measured = with_tuned_pooling(apply) if is_foreign(module) else apply()
     return output, measured.get("batch_stats", statistics)
 
 
@@ -104,6 +109,8 @@ def _take_control(call: Callable[..., Any], args: Any, kwargs: Any, context: Any
         args, kwargs = args[:1], kwargs | {"deterministic": None}
     elif isinstance(layer, nn.Conv) and layer.conv_general_dilated is None:
         _override(layer, conv_general_dilated=_tuned_where_possible)
+    elif isinstance(layer, nn.Dense) and layer.dot_general is None and layer.precision is None:
+        _override(layer, dot_general=lambda features, kernel, *_, **__: project(features, kernel))
     return call(*args, **kwargs)
 
 

@@ -5,7 +5,7 @@ notes which corner of each window won. Reading that corner and writing to it are
 primitives, each the transpose of the other.
 """
 
-import functools
+from typing import Any
 
 import chex
 import jax
@@ -24,29 +24,44 @@ def max_pool(images: jax.Array) -> jax.Array:
         images: `[batch, height, width, channels]`; an odd last row or column is dropped.
     """
     chex.assert_rank(images, 4)
-    batch, height, width, channels = images.shape
-    rows, columns = height // 2, width // 2
-    windows = images[:, : 2 * rows, : 2 * columns].reshape(batch * rows, 2, columns, 2, channels)
-    return _window_max(windows).reshape(batch, rows, columns, channels)
+    best, winner = best_corners(lax.stop_gradient(images))
+    return _with_derivative(best, images, winner)
+
+
+def best_corners(images: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The maximum of each window, and which corner has it, from 0 to 3."""
+    first, second, third, fourth = _corners(_windows(images))
+    top, bottom = jnp.maximum(first, second), jnp.maximum(third, fourth)
+    winner = jnp.where(
+        top >= bottom, jnp.where(first >= second, 0.0, 1.0), jnp.where(third >= fourth, 2.0, 3.0)
+    ).astype(jnp.float32)
+    shape = (len(images), -1, *top.shape[1:])
+    return jnp.maximum(top, bottom).reshape(shape), winner.reshape(shape)
+
+
+def read_corners(images: jax.Array, winner: jax.Array) -> jax.Array:
+    return _read_p.bind(_windows(images), lax.collapse(winner, 0, 2)).reshape(winner.shape)
+
+
+def write_corners(values: jax.Array, winner: jax.Array) -> jax.Array:
+    """The transpose of `read_corners`, as windows."""
+    return _write_p.bind(lax.collapse(values, 0, 2), lax.collapse(winner, 0, 2))
 
 
 @jax.custom_jvp
-def _window_max(windows: jax.Array) -> jax.Array:
-    """The maximum of each window: `[rows, 2, columns, 2, channels]` without the axes of size 2."""
-    return functools.reduce(jnp.maximum, _corners(windows))
+def _with_derivative(best: jax.Array, *_: jax.Array) -> jax.Array:
+    return best
 
 
-@_window_max.defjvp
-def _window_max_jvp(
-    primals: tuple[jax.Array], tangents: tuple[jax.Array]
-) -> tuple[jax.Array, jax.Array]:
-    first, second, third, fourth = _corners(lax.stop_gradient(primals[0]))
-    winner = jnp.where(
-        jnp.maximum(first, second) >= jnp.maximum(third, fourth),
-        jnp.where(first >= second, 0.0, 1.0),
-        jnp.where(third >= fourth, 2.0, 3.0),
-    ).astype(jnp.float32)
-    return _window_max(primals[0]), _read_p.bind(tangents[0], winner)
+@_with_derivative.defjvp
+def _best_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    return _with_derivative(*primals), read_corners(tangents[1], primals[2])
+
+
+def _windows(images: jax.Array) -> jax.Array:
+    batch, height, width, channels = images.shape
+    rows, columns = height // 2, width // 2
+    return images[:, : 2 * rows, : 2 * columns].reshape(batch * rows, 2, columns, 2, channels)
 
 
 def _corners(windows: jax.Array) -> list[jax.Array]:

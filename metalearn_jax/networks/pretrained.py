@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from metalearn_jax.compilation import in_batches, tuned_jit
+from metalearn_jax.compilation import in_batches
 from metalearn_jax.errors import InputError
 from metalearn_jax.networks.backbones import ResNet18
 from metalearn_jax.networks.passes import Tree
@@ -95,11 +95,13 @@ class Pretrained:
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         """uint8 `[images, height, width, 3]` to float32 `[images, 1, 1, features]`."""
-        return in_batches(functools.partial(self._apply, self.variables), pixels)[:, None, None]
+        if pixels.dtype != np.uint8:
+            raise InputError("A pretrained backbone takes images; for features use backbone=dense.")
+        return self._apply(self.variables, pixels)[:, None, None]
 
     @functools.cached_property
-    def _apply(self) -> Callable[[Tree, np.ndarray], jax.Array]:
-        return tuned_jit(
+    def _apply(self) -> Callable[[Tree, np.ndarray], np.ndarray]:
+        return in_batches(
             lambda variables, pixels: self.module.apply(
                 variables, (pixels / 255 - _MEAN) / _DEVIATION
             )

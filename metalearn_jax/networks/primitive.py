@@ -10,19 +10,20 @@ from jax.interpreters import ad, batching, mlir
 
 
 def define_primitive(
-    name: str, plain: Callable[..., jax.Array], cpu: Callable[..., jax.Array] | None = None
+    name: str, plain: Callable[..., Any], cpu: Callable[..., Any] | None = None, results: int = 1
 ) -> Primitive:
     """Returns a primitive that lowers to `cpu` on CPUs and to `plain` everywhere else.
 
     Autodiff cannot see inside it, so the caller's derivative rules decide which kernels run.
     """
     primitive = Primitive(name)
+    primitive.multiple_results = results > 1
 
     @functools.lru_cache(4096)
-    def result_type(*operands: Any, **settings: Any) -> jax.core.ShapedArray:
+    def result_type(*operands: Any, **settings: Any) -> Any:
         shapes = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
         result = jax.eval_shape(functools.partial(plain, **settings), *shapes)
-        return jax.core.ShapedArray(result.shape, result.dtype)
+        return jax.tree.map(lambda each: jax.core.ShapedArray(each.shape, each.dtype), result)
 
     @functools.cache
     def compiled(**settings: Any) -> Callable[..., jax.Array]:
@@ -34,9 +35,9 @@ def define_primitive(
 
     primitive.def_abstract_eval(result_type)
     primitive.def_impl(run_eagerly)
-    mlir.register_lowering(primitive, mlir.lower_fun(plain, multiple_results=False))
+    mlir.register_lowering(primitive, mlir.lower_fun(plain, results > 1))
     if cpu is not None:
-        lowering = mlir.lower_fun(cpu, multiple_results=False)
+        lowering = mlir.lower_fun(cpu, results > 1)
         mlir.register_lowering(primitive, lowering, platform="cpu")
     return primitive
 
@@ -48,27 +49,44 @@ def batch_axis_first(operands: Sequence[jax.Array], axes: Sequence[int | None]) 
     return [batching.bdim_at_front(operand, axis, size) for operand, axis in pairs]
 
 
-def make_transposes(one: Primitive, other: Primitive) -> None:
+def make_batchable(primitive: Primitive) -> None:
+    """Declares that a primitive accepts extra leading axes, the same on all its operands."""
+
+    def batch(operands: Sequence[Any], axes: Sequence[Any], **settings: Any) -> tuple[Any, Any]:
+        results = primitive.bind(*batch_axis_first(operands, axes), **settings)
+        return results, jax.tree.map(lambda _: 0, results)
+
+    batching.primitive_batchers[primitive] = batch
+
+
+def make_transposes(
+    one: Primitive,
+    other: Primitive,
+    in_second: Sequence[Callable[..., jax.Array] | None] = (None, None),
+) -> None:
     """Declares two primitives linear in their first operand, and each the transpose of the other.
 
-    They share their settings and their other operands, and must accept extra leading axes.
+    They share their settings and their other operands, and must accept extra leading axes. If they
+    are linear in the second operand too, `in_second` gives each in a form that autodiff can follow.
     """
-    _make_linear(one, other)
-    _make_linear(other, one)
+    _make_linear(one, other, in_second[0])
+    _make_linear(other, one, in_second[1])
 
 
-def _make_linear(primitive: Primitive, transposed: Primitive) -> None:
+def _make_linear(
+    primitive: Primitive, transposed: Primitive, in_second: Callable[..., jax.Array] | None
+) -> None:
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **settings: Any) -> tuple[Any, Any]:
         tangent = primitive.bind(ad.instantiate_zeros(tangents[0]), *primals[1:], **settings)
+        if in_second and not isinstance(tangents[1], ad.Zero):
+            moved = in_second(primals[0], tangents[1], *primals[2:])
+            tangent = moved if isinstance(tangents[0], ad.Zero) else tangent + moved
         return primitive.bind(*primals, **settings), tangent
 
     def transpose(cotangent: Any, _: Any, *fixed: Any, **settings: Any) -> list[Any]:
         result = transposed.bind(ad.instantiate_zeros(cotangent), *fixed, **settings)
         return [result, *[None] * len(fixed)]
 
-    def batch(operands: Sequence[Any], axes: Sequence[Any], **settings: Any) -> tuple[Any, int]:
-        return primitive.bind(*batch_axis_first(operands, axes), **settings), 0
-
     ad.primitive_jvps[primitive] = jvp
     ad.primitive_transposes[primitive] = transpose
-    batching.primitive_batchers[primitive] = batch
+    make_batchable(primitive)

@@ -1,8 +1,8 @@
 """Learning curves: one point for each round and each validation, as JSON lines and TensorBoard."""
 
 import importlib.util
+import io
 import json
-import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,7 +42,7 @@ def write_curves(workdir: Path, points: Sequence[Point], written: int) -> None:
     """Adds the points after the first `written`. With none written, both files start afresh."""
     lines = "".join(json.dumps(point) + "\n" for point in points[written:]).encode()
     contents = {workdir / JSON_LINES: lines}
-    if importlib.util.find_spec("tensorboardX"):  # Accelerator images often lack it.
+    if importlib.util.find_spec("tensorboard"):  # Accelerator images often lack it.
         contents[workdir / TENSORBOARD / _EVENTS] = _events(points[written:])
     for path, content in contents.items():
         if written:
@@ -61,18 +61,13 @@ def read_curves(workdir: Path) -> list[Point]:
 
 def _events(points: Sequence[Point]) -> bytes:
     """Without `SummaryWriter`, whose thread hangs the run when the disk is full."""
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.record_writer import RecordWriter
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
 
-    groups = {"M": "tasks", "A": "auxiliary", VALIDATION: VALIDATION}
-    with tempfile.TemporaryDirectory() as folder:
-        writer = RecordWriter(str(Path(folder, _EVENTS)))
-        for point in points:
-            event = Event(wall_time=time.time(), step=point["updates"])
-            for name in sorted(point.keys() - _NOT_CURVES):
-                event.summary.value.add(
-                    tag=f"{groups[point['kind']]}/{name}", simple_value=point[name]
-                )
-            writer.write(event.SerializeToString())
-        writer.close()
-        return Path(folder, _EVENTS).read_bytes()
+    groups, content = {"M": "tasks", "A": "auxiliary", VALIDATION: VALIDATION}, io.BytesIO()
+    for point in points:
+        event = Event(wall_time=time.time(), step=point["updates"])
+        for name in sorted(point.keys() - _NOT_CURVES):
+            event.summary.value.add(tag=f"{groups[point['kind']]}/{name}", simple_value=point[name])
+        RecordWriter(content).write(event.SerializeToString())
+    return content.getvalue()

@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from metalearn_jax.compilation import default_chunk_size
 from metalearn_jax.curricula.curriculum import Weighting, log_weights
 from metalearn_jax.data.tasks import Examples, Task
-from metalearn_jax.devices import over_devices
+from metalearn_jax.devices import over_devices, sharing_images
 from metalearn_jax.errors import InputError
 from metalearn_jax.learners.contract import Learner, LearnerState, Prediction, cross_entropy, solve
 from metalearn_jax.networks.passes import Tree
@@ -205,7 +205,8 @@ def auxiliary_step(
         raise InputError("This learner has no auxiliary task; use a schedule of meta epochs only.")
 
     def loss(params: Tree) -> tuple[jax.Array, Prediction]:
-        prediction = classify(state.learner._replace(params=params), batch, key)
+        with sharing_images(mesh):
+            prediction = classify(state.learner._replace(params=params), batch, key)
         return cross_entropy(prediction.logits, batch.labels), prediction
 
     (value, prediction), gradient = jax.value_and_grad(loss, has_aux=True)(state.learner.params)
