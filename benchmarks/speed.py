@@ -38,7 +38,11 @@ _PATIENCE = flags.DEFINE_float("patience", None, "Seconds after which a peer is 
 _EXTRAS = flags.DEFINE_list("extras", ["allocator", "bfloat16"], "Further timings, or none.")
 
 _HERE = Path(__file__).parent
-_TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
+_TUNED_ALLOCATOR = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**34),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 _TEST_EPISODES = 2000
 # Rounding can flip a ReLU or a pooling window, and inner steps magnify that.
 _TOLERANCES = {"loss_error": 2e-3, "gradient_error": 0.1}
@@ -119,14 +123,14 @@ def time_ours(
 
 
 def applies(peer: str, name: str, on_gpu: bool) -> bool:
-    settings, kind, _ = WORKLOADS[name]
+    kind = WORKLOADS[name].kind
     match peer:
         case "higher" | "torchopt":
             return name in GROUPS["second_order"]
         case "textbook":  # It takes minutes on larger images.
             return name in ("maml_32", "meta_sgd_32", "protonet")
         case "vmap":
-            return kind != "auxiliary" and "backbone" not in settings
+            return name in GROUPS["second_order"] or (on_gpu and kind != "auxiliary")
     return on_gpu or peer != "cuda_graphs"
 
 
@@ -155,12 +159,14 @@ def row(name: str, root: Path, machine: Result) -> list[str]:
                 note = f"left out: {str(error).strip().splitlines()[-1]}"
             print(f"  {name}, {peer}: {note}", file=sys.stderr)
         best = max(peers, key=lambda peer: peers[peer]["rate"])
-        units = 4 * int(peers[best]["rate"] * _SECONDS.value * (3 if on_gpu else 1.2) + 2)
+        units = 4 * int(peers[best]["rate"] * _SECONDS.value * (3 if on_gpu else 1.2) + 5)
         cache = {
             "JAX_COMPILATION_CACHE_DIR": f"{folder}/compiled",
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
-        cold, ours = (time_ours(name, case, source, units, environment=cache) for _ in range(2))
+        cold = ours = time_ours(name, case, source, units, environment=cache)
+        if name in GROUPS["second_order"]:  # Again, with the compiled programs at hand.
+            ours = time_ours(name, case, source, units, environment=cache)
         rate, extras = (cold["rate"] + ours["rate"]) / 2, ["-", "-"]
         if "allocator" in _EXTRAS.value and not on_gpu:
             tuned = time_ours(name, case, source, units, environment=cache | _TUNED_ALLOCATOR)
@@ -172,7 +178,8 @@ def row(name: str, root: Path, machine: Result) -> list[str]:
             )
     flops = next((each["flops"] for each in peers.values() if "flops" in each), 0)
     share = f"{rate * flops / machine['flops']:.0%}" if flops and case["kind"] != "test" else "-"
-    start = f"{cold['start']:.0f}, {ours['start']:.1f}" if "start" in ours else "-"
+    start = f"{cold['start']:.0f}" if "start" in cold else "-"
+    start += "" if ours is cold else f", {ours['start']:.1f}"
     memory = f"{ours['mebibytes']:.0f}, {peers[best]['mebibytes']:.0f}"
     ratio = f"**{rate / peers[best]['rate']:.1f}**"
     return [

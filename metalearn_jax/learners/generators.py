@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from metalearn_jax.networks.normalisation import repeat_rows
+
 _LEAK = 0.2
 
 
@@ -45,7 +47,7 @@ class DiversityTransfer(nn.Module):
         else:
             # A linear layer distributes over the sum: supports + pairs rows, not their product.
             mapped = phi2(jnp.concatenate([seeds, firsts - seconds]))
-            outputs = mapped[:count, None] + mapped[count:]
+            outputs = repeat_rows(mapped[:count], len(references)) + mapped[count:]
         return drop(nn.leaky_relu(outputs + bias, _LEAK))
 
 

@@ -113,6 +113,8 @@ make_transposes(_swap_channels_p, _swap_channels_p)
 
 
 def _image_gradient(cotangent: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
+    if kernel.shape[1] == 1 and not padding:  # A matrix product needs no transposed copy.
+        return jnp.einsum("tnhwo,tio->tnhwi", cotangent, kernel[:, 0, 0])
     flipped = jnp.flip(_swap_channels_p.bind(kernel), (1, 2))
     return _convolve_p.bind(cotangent, flipped, padding=kernel.shape[1] - 1 - padding)
 

@@ -29,7 +29,7 @@ def convolve(images: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
     size, _, _, channels = kernel.shape
     height, width = (side + 2 * padding - size + 1 for side in images.shape[1:3])
     if size == 1 and not padding:
-        product = unfused(jnp.matmul, lax.collapse(images, 0, 3), kernel[0, 0])
+        product = lax.collapse(images, 0, 3) @ kernel[0, 0]
         return product.reshape(len(images), height, width, channels)
     if winograd.pays((len(images), height, width, channels), images.shape[-1], size):
         return winograd.convolve(images, kernel, padding)

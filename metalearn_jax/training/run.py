@@ -22,8 +22,9 @@ from metalearn_jax.training.plan import Plan, Stretch
 from metalearn_jax.training.rounds import ROUND_LENGTH, RunRound
 from metalearn_jax.training.steps import TrainState
 
-# A slow round is cut into calls of about this length, so that a signal is answered in time.
-_SECONDS_PER_CALL = 3.0
+# A slow round is cut into calls of about this length, so that a signal is answered in time. Shorter
+# calls cost speed: on CPU each one faults its working memory in anew.
+_SECONDS_PER_CALL = 8.0
 
 
 class EpochRecord(NamedTuple):

@@ -240,12 +240,22 @@ def _updated(
     old = state.learner
     updates, optimizer_state = optimizer.update(gradient, state.optimizer, old.params)
     # An array that the loss does not reach is frozen or idle in this kind of epoch: weight decay
-    # and momentum must leave it alone.
-    params = jax.tree.map(
-        lambda slope, before, after: jnp.where(jnp.any(slope != 0), after, before),
-        gradient,
-        old.params,
-        optax.apply_updates(old.params, updates),
+    # and momentum must leave it alone. With its optimiser state kept too, it costs no time.
+    reached = jax.tree.map(lambda slope: jnp.vdot(slope, slope) != 0, gradient)
+
+    layout: Any = jax.tree.structure(gradient)
+
+    def is_per_parameter(node: Any) -> bool:
+        return layout == jax.tree.structure(node)
+
+    def where_reached(after: Any, before: Any) -> Any:
+        return jax.tree.map(jnp.where, reached, after, before) if is_per_parameter(after) else after
+
+    params, optimizer_state = jax.tree.map(
+        where_reached,
+        (optax.apply_updates(old.params, updates), optimizer_state),
+        (old.params, state.optimizer),
+        is_leaf=is_per_parameter,
     )
     # A plain mean at first, so that short runs do not keep the initial statistics.
     rate = jnp.maximum(_STATISTICS_RATE, 1 / (state.updates + 1))
