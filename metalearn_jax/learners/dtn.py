@@ -78,7 +78,8 @@ class DTN(MetricModel):
     def summarise(self, features: jax.Array, support: Examples) -> "Proxies":
         """Eqs. 2 and 3. Dividing the sum by H + 1 would not change its direction."""
         generated = self.generate(features, support.references)
-        return Proxies(unit_length(support.class_means(features + generated.sum(1))), generated)
+        means = support.class_means(features) + support.class_means(generated).sum(1)
+        return Proxies(unit_length(means), generated)
 
     def compare(self, summary: "Proxies", features: jax.Array) -> jax.Array:
         """The logits of Eq. 4."""

@@ -9,8 +9,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from metalearn_jax.networks.normalisation import repeat_rows
-
 _LEAK = 0.2
 
 
@@ -47,7 +45,7 @@ class DiversityTransfer(nn.Module):
         else:
             # A linear layer distributes over the sum: supports + pairs rows, not their product.
             mapped = phi2(jnp.concatenate([seeds, firsts - seconds]))
-            outputs = repeat_rows(mapped[:count], len(references)) + mapped[count:]
+            outputs = mapped[:count, None] + mapped[count:]
         return drop(nn.leaky_relu(outputs + bias, _LEAK))
 
 

@@ -122,13 +122,8 @@ def _channel_mean(activations: jax.Array) -> jax.Array:
     return _sum_rows_p.bind(rows, rows=len(rows)) / len(rows)
 
 
-def repeat_rows(values: jax.Array, rows: int) -> jax.Array:
-    """`[..., channels]` to `[..., rows, channels]`, with a fast gradient."""
-    return _repeat_rows_p.bind(values, rows=rows)
-
-
 def _everywhere(values: jax.Array, like: jax.Array) -> jax.Array:
-    return repeat_rows(values, like.size // len(values)).reshape(like.shape)
+    return _repeat_rows_p.bind(values, rows=like.size // len(values)).reshape(like.shape)
 
 
 # On CPU a sum over rows is several times faster as a matrix product than as a reduction. Every
