@@ -15,8 +15,11 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
 }
-# When each core is a device, none is free to take a part of another's loop.
-_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# When each core is a device, none is free to take a part of another's work.
+_ONE_THREAD = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 _ACCELERATOR_CHUNK = 32
 # Input values in one forward call: on CPU few enough for the activations to stay in cache.
 _CPU_BATCH_VALUES = 2**18
