@@ -47,7 +47,7 @@ def learning_curves(curve: Records, history: Records, has_phases: bool) -> Figur
     for axes, name in ((losses, "loss"), (accuracies, "accuracy")):
         axes.set(xlabel="updates", ylabel=name)
         _mark(axes, curve if has_phases else [], history)
-    accuracies.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    accuracies.yaxis.set_major_formatter(PercentFormatter(1))
     accuracies.legend(loc="lower right")
     return figure
 
@@ -74,7 +74,7 @@ def hardness_against_error(diagnosis: Diagnosis) -> Figure:
         accuracies = diagnosis.accuracy_by_decile(name)
         deciles.plot(range(1, len(accuracies) + 1), accuracies, "o-", ms=4, label=name)
     deciles.set(xlabel="hardness decile, easiest first", ylabel="accuracy", xticks=range(1, 11))
-    deciles.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    deciles.yaxis.set_major_formatter(PercentFormatter(1))
     deciles.legend()
     values = list(correlations.values())
     drawn = bars.bar(list(correlations), np.nan_to_num(values), color=[f"C{n}" for n in range(5)])
@@ -103,7 +103,7 @@ def validation_curves(histories: Mapping[str, Sequence[Records]]) -> Figure:
                 label=None if place else name,
             )
     axes.set(xlabel="training tasks", ylabel="validation accuracy")
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     for text in axes.legend().get_texts():
         text.set_parse_math(False)
