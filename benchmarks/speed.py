@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -143,7 +144,10 @@ def time_peer(peer: str, folder: str, limit: float, **options: Any) -> Result:
 
 
 def row(name: str, root: Path, machine: Result) -> list[str]:
-    source = generated_images(root, WORKLOADS[name].settings["image_size"])
+    with ProcessPoolExecutor(1) as pool:  # Or later processes would inherit this peak of memory.
+        source = pool.submit(
+            generated_images, root, WORKLOADS[name].settings["image_size"]
+        ).result()
     on_gpu = machine["platform"] != "cpu"
     limit, peers = _PATIENCE.value or (30 if on_gpu else 180), {}
     with tempfile.TemporaryDirectory() as folder:
