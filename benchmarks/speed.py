@@ -169,9 +169,10 @@ def row(name: str, root: Path, machine: Result) -> list[str]:
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
         cold = ours = time_ours(name, case, source, units, environment=cache)
-        if name in GROUPS["second_order"]:  # Again, with the compiled programs at hand.
+        testing = case["kind"] == "test"
+        if name in GROUPS["second_order"] or testing:  # Again, with the compiled programs at hand.
             ours = time_ours(name, case, source, units, environment=cache)
-        rate, extras = (cold["rate"] + ours["rate"]) / 2, ["-", "-"]
+        rate, extras = cold["rate"] if testing else (cold["rate"] + ours["rate"]) / 2, ["-", "-"]
         if "allocator" in _EXTRAS.value and not on_gpu:
             tuned = time_ours(name, case, source, units, environment=cache | _TUNED_ALLOCATOR)
             peer_rate = time_peer(best, folder, limit, environment=_TUNED_ALLOCATOR)["rate"]
@@ -181,11 +182,13 @@ def row(name: str, root: Path, machine: Result) -> list[str]:
                 f"{time_ours(name, case, source, units, '--precision=bfloat16')['rate']:.1f}"
             )
     flops = next((each["flops"] for each in peers.values() if "flops" in each), 0)
-    share = f"{rate * flops / machine['flops']:.0%}" if flops and case["kind"] != "test" else "-"
+    share = f"{rate * flops / machine['flops']:.0%}" if flops and not testing else "-"
     start = f"{cold['start']:.0f}" if "start" in cold else "-"
     start += "" if ours is cold else f", {ours['start']:.1f}"
     memory = f"{ours['mebibytes']:.0f}, {peers[best]['mebibytes']:.0f}"
     ratio = f"**{rate / peers[best]['rate']:.1f}**"
+    if testing:  # Only there does our rate include compiling.
+        ratio += f", {ours['rate'] / peers[best]['rate']:.1f} cached"
     return [
         f"`{name}`",
         f"{rate:.1f}",

@@ -1,5 +1,26 @@
-"""`python -m metalearn_jax` is the `metalearn` command."""
+"""The `metalearn` command, which is also `python -m metalearn_jax`."""
 
-from metalearn_jax.cli.main import main
+import os
+import sys
 
-main()
+
+def use_huge_pages() -> None:
+    """Starts this program again with huge pages on, unless `GLIBC_TUNABLES` is set.
+
+    XLA faults a step's working memory in anew on every call, which costs a large network a quarter
+    of its time. glibc reads the setting only when a process starts.
+    """
+    if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
+        environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+
+
+def main() -> None:
+    use_huge_pages()
+    from metalearn_jax.cli import main as command
+
+    command.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -190,6 +190,20 @@ def test_the_command_exits_without_a_traceback(tmp_path):
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="The setting is glibc's.")
+@pytest.mark.parametrize(("given", "used"), [(None, "glibc.malloc.hugetlb=1"), ("", "")])
+def test_the_command_restarts_with_huge_pages_before_it_loads_jax(monkeypatch, given, used):
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    if given is not None:
+        monkeypatch.setenv("GLIBC_TUNABLES", given)
+    program = (
+        "from metalearn_jax.__main__ import *; use_huge_pages(); "
+        "print(os.environ['GLIBC_TUNABLES'], sys.argv[1:], 'jax' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program, "a b"], text=True)
+    assert printed == f"{used} ['a b'] False\n"
+
+
 def test_help_lists_the_commands_and_their_flags(capsys):
     assert run([]) == run(["train", "--help"]) == 0
     assert {"evaluate", "--tasks_per_batch:"} <= set(capsys.readouterr().out.split())

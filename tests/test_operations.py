@@ -142,13 +142,38 @@ def test_flax_pooling_in_a_users_module_takes_the_tuned_path():
     assert str(jax.make_jaxpr(controlled)(images)).count("reduce_window_max") == 1
 
 
+def test_flax_batch_norm_and_bias_in_a_users_module_take_the_tuned_path(float64):
+    class Normalised(nn.Module):
+        @nn.compact
+        def __call__(self, images):
+            return nn.BatchNorm(False, param_dtype=jnp.float64)(nn.Conv(3, (1, 1))(images))
+
+    images = normal(0, 2, 4, 3, 2)
+    statistics = Normalised().init(jax.random.key(0), images)["batch_stats"]
+
+    def params(values):
+        conv = {"kernel": values[None, None, :2], "bias": values[2]}
+        return {"Conv_0": conv, "BatchNorm_0": {"scale": values[3], "bias": values[4]}}
+
+    def controlled(images, values):
+        return networks.forward(Normalised(), params(values), statistics, images, measure=True)[0]
+
+    def plain(images, values):
+        variables = {"params": params(values), "batch_stats": statistics}
+        return Normalised().apply(variables, images, mutable=True)[0]
+
+    assert_same_under_transformations(controlled, plain, images, normal(1, 5, 3))
+    traced = str(jax.make_jaxpr(controlled)(images, normal(1, 5, 3)))
+    assert (traced.count("sum_rows"), traced.count("reduce_sum")) == (2, 0)
+
+
 def test_the_lowering_for_accelerators_gives_the_same_kernel_gradient():
     images, kernels, cotangent = (
         normal(0, 2, 3, 5, 4, 2),
         normal(1, 2, 3, 3, 2, 6),
         normal(2, 2, 3, 5, 4, 6),
     )
-    lowering = convolution._all_tasks_at_once(convolution._plain_kernel_gradient)
+    lowering = convolution.for_each_task(convolution._plain_kernel_gradient)
     (expected,) = jax.vjp(lambda w: jax.vmap(plain_convolve)(images, w), kernels)[1](cotangent)
     np.testing.assert_allclose(lowering(images, cotangent, padding=1), expected)
 

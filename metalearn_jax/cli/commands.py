@@ -36,6 +36,7 @@ class Command(NamedTuple):
     settings: Collection[str]
     own_flags: dict[str, Flag]
     takes_workdirs: bool = False
+    chooses_devices: bool = False
 
 
 def _train(workdir: str, checkpoint_seconds: float = CHECKPOINT_SECONDS, **options: Any) -> None:
@@ -140,6 +141,7 @@ COMMANDS = {
         _WORKDIR
         | _DEVICES
         | {"checkpoint_seconds": Flag("Between checkpoints; 60 by default.", float)},
+        chooses_devices=True,  # No more than its batches keep busy.
     ),
     "evaluate": Command(
         _evaluate,

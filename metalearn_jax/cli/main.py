@@ -101,7 +101,7 @@ def _dispatch(name: str, arguments: Sequence[str]) -> None:
         print(f"metalearn {name}: {command.about}\n{listing}")
         return
     options = parse(name, arguments)
-    if name != "train":  # Which asks for no more devices than its batches keep busy.
+    if not command.chooses_devices:
         devices.use_every_core()
     command.run(**options)
 

@@ -135,7 +135,7 @@ class Catalogue:
             return self._own(split).read()
         else:
             classes = self._own("train").read()
-            partition = partitions.by_seed(list(classes), 0, held_out=["val"])
+            partition = partitions.with_validation(dict.fromkeys(classes, "train"))
         return {name: members for name, members in classes.items() if partition.get(name) == split}
 
     @property

@@ -71,11 +71,15 @@ def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
 
 
 class FixedEmbedding(NamedTuple):
-    """The test features of images, and the `adapt` and `predict` that use nothing else of them."""
+    """The test features of images, and the `adapt` and `predict` that use nothing else of them.
+
+    `prepare` may put into a state's memory whatever else all episodes would compute alike.
+    """
 
     embed: Callable[[LearnerState, jax.Array], jax.Array]
     adapt: Adapt
     predict: Predict
+    prepare: Callable[[LearnerState], LearnerState] = lambda state: state
 
 
 class Learner(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from metalearn_jax.data.tasks import Examples
@@ -154,6 +155,7 @@ def dtn(
         model = _DTNOnFrozenFeatures(network, encoder, feature_width, normalise_generated)
     else:
         transfer = DiversityTransfer(2 * feature_width, generator_dropout, dropout_on_sum)
+        map_bank = jax.jit(transfer.apply)
         module = None if generator == "none" else transfer
         model = DTN(network, module, feature_width, normalise_generated)
     mode = BatchNorm(batch_norm or ("frozen" if is_delta else "running"))
@@ -183,7 +185,8 @@ def dtn(
                 "DTN has no reference pairs; give the support set some, or fill the state's bank "
                 "with the learner's `remember`."
             )
-        return jax.random.choice(key, state.memory["references"], pairs_shape[:1], replace=False)
+        bank: Any = state.memory.get("shifts", state.memory["references"])
+        return jax.random.choice(key, bank, pairs_shape[:1], replace=False)
 
     def init(key: jax.Array, support: Examples, training_classes: int = 0) -> LearnerState:
         support = dataclasses.replace(support, references=jnp.zeros(pairs_shape))
@@ -218,6 +221,15 @@ def dtn(
         features = lax.map(lambda pairs: embed_pairs(state, pairs), groups)
         return state._replace(memory={"references": lax.collapse(features, 0, 2)})
 
+    def with_shifts(state: LearnerState) -> LearnerState:
+        if "references" not in state.memory:
+            return state
+        variables = {"params": state.params["generator"]}
+        shifts = map_bank(variables, None, state.memory["references"])
+        return state._replace(memory=state.memory | {"shifts": np.asarray(shifts)})
+
+    if generator == "diversity" and base.fixed_embedding:
+        base = base._replace(fixed_embedding=base.fixed_embedding._replace(prepare=with_shifts))
     learner = base._replace(
         init=init,
         adapt=adapt,

@@ -8,7 +8,7 @@ import numpy as np
 
 from metalearn_jax.compilation import in_batches
 from metalearn_jax.data.tasks import to_inputs
-from metalearn_jax.learners.contract import FixedEmbedding, Learner, LearnerState
+from metalearn_jax.learners.contract import Learner, LearnerState
 
 EMBEDDED = "embedded"
 """In a state's memory: inputs are features already, of the shape of this empty array's rows."""
@@ -18,7 +18,7 @@ def with_fixed_embedding(learner: Learner, like: Learner) -> Learner:
     """Declares that `learner`, which wraps `like`, still only passes its images on to it."""
     fixed = like.fixed_embedding
     return learner._replace(
-        fixed_embedding=fixed and FixedEmbedding(fixed.embed, learner.adapt, learner.predict)
+        fixed_embedding=fixed and fixed._replace(adapt=learner.adapt, predict=learner.predict)
     )
 
 
@@ -43,4 +43,5 @@ def on_features(learner: Learner, state: LearnerState, like: np.ndarray) -> Lear
     assert learner.fixed_embedding is not None
     inputs = jax.ShapeDtypeStruct((1, *like.shape[1:]), jnp.float32)
     features = jax.eval_shape(learner.fixed_embedding.embed, state, inputs)
+    state = learner.fixed_embedding.prepare(state)
     return state._replace(memory=state.memory | {EMBEDDED: np.zeros((0, *features.shape[1:]))})

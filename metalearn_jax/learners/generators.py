@@ -26,12 +26,23 @@ class DiversityTransfer(nn.Module):
     dropout_on_sum: bool = False
 
     @nn.compact
-    def __call__(self, features: jax.Array, references: jax.Array) -> jax.Array:
-        training = self.has_rng("dropout")
+    def __call__(self, features: jax.Array | None, references: jax.Array) -> jax.Array:
+        """Without features it returns each pair's shift, `[pairs, dim]`.
+
+        At evaluation those may stand in for the pairs, so that a bank is mapped only once.
+        """
+        training, width = self.has_rng("dropout"), references.shape[-1]
         drop = nn.Dropout(self.dropout, deterministic=not training)
         phi1 = nn.Dense(self.latent, name="phi1")
-        phi2 = nn.Dense(features.shape[-1], use_bias=False, name="phi2")
-        bias = self.param("bias", nn.initializers.zeros, features.shape[-1:])
+        phi2 = nn.Dense(width, use_bias=False, name="phi2")
+        bias = self.param("bias", nn.initializers.zeros, (width,))
+
+        if features is None:
+            firsts, seconds = nn.leaky_relu(phi1(references), _LEAK).swapaxes(0, 1)
+            return phi2(firsts - seconds)
+        if references.ndim == 2:
+            seeds = phi2(nn.leaky_relu(phi1(features), _LEAK))
+            return nn.leaky_relu(seeds[:, None] + references + bias, _LEAK)
 
         count = len(features)
         latents = nn.leaky_relu(

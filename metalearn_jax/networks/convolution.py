@@ -19,7 +19,12 @@ from jax.interpreters import ad, batching
 
 from metalearn_jax.devices import on_own_images
 from metalearn_jax.networks import cpu_kernels
-from metalearn_jax.networks.primitive import batch_axis_first, define_primitive, make_transposes
+from metalearn_jax.networks.primitive import (
+    batch_axis_first,
+    define_primitive,
+    for_each_task,
+    make_transposes,
+)
 
 
 def convolve(
@@ -80,31 +85,15 @@ def _plain_kernel_gradient(images: jax.Array, cotangent: jax.Array, padding: int
     )
 
 
-def _all_tasks_at_once(operation: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    def lowered(left: jax.Array, right: jax.Array, *, padding: int) -> jax.Array:
-        return jax.vmap(functools.partial(operation, padding=padding))(left, right)
-
-    return lowered
-
-
-def _task_by_task(operation: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """Avoids grouped convolutions, which are slow on CPU."""
-
-    def lowered(left: jax.Array, right: jax.Array, *, padding: int) -> jax.Array:
-        if len(left) == 1:
-            return operation(left[0], right[0], padding)[None]
-        return lax.map(lambda pair: operation(*pair, padding), (left, right))
-
-    return lowered
-
-
 _convolve_p = define_primitive(
-    "convolve", _all_tasks_at_once(cpu_kernels.plain_convolve), _task_by_task(cpu_kernels.convolve)
+    "convolve",
+    for_each_task(cpu_kernels.plain_convolve),
+    for_each_task(cpu_kernels.convolve, in_turn=True),
 )
 _kernel_gradient_p = define_primitive(
     "convolve_kernel_gradient",
-    _all_tasks_at_once(_plain_kernel_gradient),
-    _task_by_task(cpu_kernels.kernel_gradient),
+    for_each_task(_plain_kernel_gradient),
+    for_each_task(cpu_kernels.kernel_gradient, in_turn=True),
 )
 _swap_channels_p = define_primitive(
     "swap_channels", jnp.matrix_transpose, cpu_kernels.swap_channels

@@ -6,7 +6,6 @@ its mean and variance, but those follow from the mean and covariance of the pixe
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,7 +18,12 @@ from metalearn_jax.devices import on_own_images
 from metalearn_jax.networks import pooling
 from metalearn_jax.networks.convolution import convolve
 from metalearn_jax.networks.cpu_kernels import FEW_CHANNELS, row_product
-from metalearn_jax.networks.primitive import define_primitive, make_batchable, make_transposes
+from metalearn_jax.networks.primitive import (
+    define_primitive,
+    for_each_task,
+    make_batchable,
+    make_transposes,
+)
 from metalearn_jax.networks.slicing import Slice, in_slices, map_slices, sum_slices, unfused
 
 _CORNERS = [(row, column) for row in (0, 1) for column in (0, 1)]
@@ -149,33 +153,18 @@ def _windows(images: Slice, weights: jax.Array) -> jax.Array:
     return (_patches(images) @ lax.collapse(weights, 1, 3)).reshape(-1, 2, 2, weights.shape[-1])
 
 
-def _for_each_task(operation: Callable[..., Any], in_turn: bool = False) -> Callable[..., Any]:
-    """Extends an operation to the leading axes that `vmap` gives its operands."""
-
-    def extended(*operands: jax.Array) -> Any:
-        if operands[0].ndim == 4:
-            return operation(*operands)
-        if len(operands[0]) == 1:
-            return jax.tree.map(lambda each: each[None], extended(*(each[0] for each in operands)))
-        if in_turn:
-            return lax.map(lambda each: extended(*each), operands)
-        return jax.vmap(extended)(*operands)
-
-    return extended
-
-
 _best_p = define_primitive(
-    "convolve_and_pool", _for_each_task(_plain_best), _for_each_task(_cpu_best, True), results=2
+    "convolve_and_pool", for_each_task(_plain_best), for_each_task(_cpu_best, True), results=2
 )
 _read_p = define_primitive(
-    "convolve_at_corners", _for_each_task(_plain_read), _for_each_task(_cpu_read, True)
+    "convolve_at_corners", for_each_task(_plain_read), for_each_task(_cpu_read, True)
 )
 _gradient_p = define_primitive(
     "kernel_gradient_at_corners",
-    _for_each_task(_plain_gradient),
-    _for_each_task(_cpu_gradient, True),
+    for_each_task(_plain_gradient),
+    for_each_task(_cpu_gradient, True),
 )
 make_batchable(_best_p)
 make_transposes(
-    _read_p, _gradient_p, in_second=(_for_each_task(_plain_read), _for_each_task(_plain_gradient))
+    _read_p, _gradient_p, in_second=(for_each_task(_plain_read), for_each_task(_plain_gradient))
 )

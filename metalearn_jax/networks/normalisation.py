@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from metalearn_jax.networks import first_layer
+from metalearn_jax.networks.channels import channel_sums, everywhere
 from metalearn_jax.networks.convolution import convolve, project
 from metalearn_jax.networks.pooling import max_pool
-from metalearn_jax.networks.primitive import define_primitive, make_transposes
 
 EPSILON = 1e-5
 HE_FAN_OUT = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
@@ -90,7 +90,7 @@ def normalise(
     if module.is_initializing() or not module.is_mutable_collection("batch_stats"):
         gain = scale * lax.rsqrt(variance.value + EPSILON)
         outputs = shrink(linear(gain))
-        return _as_narrow(outputs + _everywhere(bias - mean.value * gain, outputs), outputs)
+        return _as_narrow(outputs + everywhere(bias - mean.value * gain, outputs), outputs)
 
     # Pooling commutes with a positive gain only, so the scale's sign goes in before it.
     sign = jnp.where(scale < 0 if pool or moments else False, -1, jnp.ones_like(scale))
@@ -99,8 +99,8 @@ def normalise(
     mean.value = sign * centre
     gain = sign * scale * lax.rsqrt(variance.value + EPSILON)
     outputs = shrink(outputs)
-    centred = outputs - _everywhere(centre, outputs)
-    return _as_narrow(centred * _everywhere(gain, outputs) + _everywhere(bias, outputs), outputs)
+    centred = outputs - everywhere(centre, outputs)
+    return _as_narrow(centred * everywhere(gain, outputs) + everywhere(bias, outputs), outputs)
 
 
 def _as_narrow(values: jax.Array, activations: jax.Array) -> jax.Array:
@@ -114,26 +114,8 @@ def unit_length(features: jax.Array) -> jax.Array:
 
 def _moments(activations: jax.Array, dtype: jnp.dtype) -> tuple[jax.Array, jax.Array]:
     centre = _channel_mean(activations.astype(jnp.result_type(activations, dtype)))
-    return centre, _channel_mean(jnp.square(activations - _everywhere(centre, activations)))
+    return centre, _channel_mean(jnp.square(activations - everywhere(centre, activations)))
 
 
 def _channel_mean(activations: jax.Array) -> jax.Array:
-    rows = activations.reshape(-1, activations.shape[-1])
-    return _sum_rows_p.bind(rows, rows=len(rows)) / len(rows)
-
-
-def _everywhere(values: jax.Array, like: jax.Array) -> jax.Array:
-    return _repeat_rows_p.bind(values, rows=like.size // len(values)).reshape(like.shape)
-
-
-# On CPU a sum over rows is several times faster as a matrix product than as a reduction. Every
-# broadcast becomes such a sum in the backward pass, so the two are primitives.
-_sum_rows_p = define_primitive(
-    "sum_rows",
-    lambda matrix, rows: matrix.sum(-2),
-    cpu=lambda matrix, rows: jnp.ones(rows, matrix.dtype) @ matrix,
-)
-_repeat_rows_p = define_primitive(
-    "repeat_rows", lambda values, rows: jnp.repeat(values[..., None, :], rows, axis=-2)
-)
-make_transposes(_sum_rows_p, _repeat_rows_p)
+    return channel_sums(activations) / (activations.size // activations.shape[-1])

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from metalearn_jax.networks.convolution import convolve, project
-from metalearn_jax.networks.foreign import is_foreign, with_tuned_pooling
+from metalearn_jax.networks.foreign import is_foreign, with_tuned_operations
 
 Tree = dict[str, Any]
 
@@ -72,7 +72,7 @@ def forward(
         )
 
     with nn.intercept_methods(_take_control):
-        output, measured = with_tuned_pooling(apply) if is_foreign(module) else apply()
+        output, measured = with_tuned_operations(apply) if is_foreign(module) else apply()
     return output, measured.get("batch_stats", statistics)
 
 

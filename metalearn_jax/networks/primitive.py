@@ -42,6 +42,25 @@ def define_primitive(
     return primitive
 
 
+def for_each_task(operation: Callable[..., Any], in_turn: bool = False) -> Callable[..., Any]:
+    """Extends an operation on arrays of rank 4 to the leading axes that `vmap` gives them.
+
+    Taking the tasks `in_turn` avoids grouped convolutions, which are slow on CPU.
+    """
+
+    def extended(*operands: jax.Array, **settings: Any) -> Any:
+        if operands[0].ndim == 4:
+            return operation(*operands, **settings)
+        of_one = functools.partial(extended, **settings)
+        if len(operands[0]) == 1:
+            return jax.tree.map(lambda each: each[None], of_one(*(each[0] for each in operands)))
+        if in_turn:
+            return jax.lax.map(lambda each: of_one(*each), operands)
+        return jax.vmap(of_one)(*operands)
+
+    return extended
+
+
 def batch_axis_first(operands: Sequence[jax.Array], axes: Sequence[int | None]) -> list[jax.Array]:
     """Moves the axis that `vmap` maps to the front, and gives one to operands that lack it."""
     pairs = list(zip(operands, axes, strict=True))
