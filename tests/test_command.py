@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -191,16 +192,21 @@ def test_the_command_exits_without_a_traceback(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The setting is glibc's.")
-@pytest.mark.parametrize(("given", "used"), [(None, "glibc.malloc.hugetlb=1"), ("", "")])
-def test_the_command_restarts_with_huge_pages_before_it_loads_jax(monkeypatch, given, used):
-    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
-    if given is not None:
-        monkeypatch.setenv("GLIBC_TUNABLES", given)
-    program = (
-        "from metalearn_jax.__main__ import *; use_huge_pages(); "
-        "print(os.environ['GLIBC_TUNABLES'], sys.argv[1:], 'jax' in sys.modules)"
+@pytest.mark.parametrize(
+    ("script", "given", "used"),
+    [("metalearn", None, "glibc.malloc.hugetlb=1"), ("metalearn", "", ""), ("host.py", None, None)],
+)
+def test_only_the_command_itself_restarts_with_huge_pages(tmp_path, script, given, used):
+    environment = os.environ | {"GLIBC_TUNABLES": given}
+    (tmp_path / script).write_text(
+        "import os, sys; from metalearn_jax.__main__ import _use_huge_pages; _use_huge_pages(); "
+        "print(os.environ.get('GLIBC_TUNABLES'), sys.argv[1:], 'jax' in sys.modules)"
     )
-    printed = subprocess.check_output([sys.executable, "-c", program, "a b"], text=True)
+    printed = subprocess.check_output(
+        [sys.executable, tmp_path / script, "a b"],
+        env={name: value for name, value in environment.items() if value is not None},
+        text=True,
+    )
     assert printed == f"{used} ['a b'] False\n"
 
 

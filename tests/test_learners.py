@@ -186,7 +186,7 @@ class UsersNetwork(nn.Module):
     @nn.compact
     def __call__(self, images, train: bool):
         hidden = nn.BatchNorm(use_running_average=not train)(nn.Conv(4, (3, 3), 2)(images))
-        hidden = nn.Dropout(0.3)(nn.relu(hidden), deterministic=not train)
+        hidden = nn.Dropout(0.3, rng_collection="own")(nn.relu(hidden), deterministic=not train)
         return nn.BatchNorm()(nn.Dense(6)(hidden.reshape(len(hidden), -1)), False)
 
 

@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 from samples import KEY
 
-from metalearn_jax import networks
+from metalearn_jax import InputError, networks
 from metalearn_jax.networks import convolution, first_layer, slicing, winograd
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -165,6 +165,21 @@ def test_flax_batch_norm_and_bias_in_a_users_module_take_the_tuned_path(float64)
     assert_same_under_transformations(controlled, plain, images, normal(1, 5, 3))
     traced = str(jax.make_jaxpr(controlled)(images, normal(1, 5, 3)))
     assert (traced.count("sum_rows"), traced.count("reduce_sum")) == (2, 0)
+
+
+def test_a_checked_shard_map_is_refused_rather_than_given_one_devices_gradient():
+    mesh, spec = jax.sharding.Mesh(np.array(jax.devices()), ("all",)), jax.P("all")
+    images, kernel = normal(0, 2, 4, 4, 2), normal(1, 3, 3, 2, 2)
+
+    def spread(**options):
+        mapped = jax.shard_map(
+            convolution.convolve, mesh=mesh, in_specs=(spec, jax.P()), out_specs=spec, **options
+        )
+        return jax.jit(mapped)(images, kernel)
+
+    np.testing.assert_allclose(spread(check_vma=False), plain_convolve(images, kernel), atol=1e-5)
+    with pytest.raises(InputError, match="check_vma=False"):
+        spread()
 
 
 def test_the_lowering_for_accelerators_gives_the_same_kernel_gradient():

@@ -105,7 +105,7 @@ def _take_control(call: Callable[..., Any], args: Any, kwargs: Any, context: Any
         _override(layer, use_running_average=stored, momentum=0.0, use_fast_variance=False)
         args, kwargs = args[:1], kwargs | {"use_running_average": None}
     elif isinstance(layer, nn.Dropout):
-        _override(layer, deterministic=not layer.has_rng("dropout"))
+        _override(layer, deterministic=not layer.has_rng("dropout"), rng_collection="dropout")
         args, kwargs = args[:1], kwargs | {"deterministic": None}
     elif isinstance(layer, nn.Conv) and layer.conv_general_dilated is None:
         _override(layer, conv_general_dilated=_tuned_where_possible)

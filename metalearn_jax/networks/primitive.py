@@ -8,6 +8,8 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from metalearn_jax.errors import InputError
+
 
 def define_primitive(
     name: str, plain: Callable[..., Any], cpu: Callable[..., Any] | None = None, results: int = 1
@@ -21,6 +23,12 @@ def define_primitive(
 
     @functools.lru_cache(4096)
     def result_type(*operands: Any, **settings: Any) -> Any:
+        # The derivative rules would omit the sums over devices that this check inserts.
+        if any(operand.manual_axis_type.varying for operand in operands):
+            raise InputError(
+                "These networks cannot follow shard_map's check of varying axes; set "
+                "check_vma=False, or pass a mesh to meta_step."
+            )
         shapes = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
         result = jax.eval_shape(functools.partial(plain, **settings), *shapes)
         return jax.tree.map(lambda each: jax.core.ShapedArray(each.shape, each.dtype), result)
