@@ -62,12 +62,13 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     logging.set_verbosity(logging.WARNING)  # Libraries would log their start-up otherwise.
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Decoding has its own limit.
-    _keep_compiled_programs()
+    keep_compiled_programs()
     # Each command has its own flags, so absl's global parser is shown none of them.
     app.run(lambda _: run(sys.argv[1:]), argv=sys.argv[:1])
 
 
-def _keep_compiled_programs() -> None:
+def keep_compiled_programs() -> None:
+    """Turns JAX's persistent cache on, unless the user has."""
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_directory() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -2,7 +2,7 @@
 
 from metalearn_jax.evaluation.accuracy import Score, evaluate
 from metalearn_jax.evaluation.diagnosis import Diagnosis, diagnose
-from metalearn_jax.evaluation.intervals import Estimate, paired_difference
+from metalearn_jax.evaluation.intervals import Estimate, estimate, paired_difference
 from metalearn_jax.evaluation.labelling import labeller
 from metalearn_jax.evaluation.leakage import Leakage, assert_no_leakage, audit
 
@@ -14,6 +14,7 @@ __all__ = [
     "assert_no_leakage",
     "audit",
     "diagnose",
+    "estimate",
     "evaluate",
     "labeller",
     "paired_difference",

@@ -2,6 +2,7 @@
 
 from metalearn_jax.experiment.commands import evaluate_experiment, plot_generated, run_experiment
 from metalearn_jax.experiment.comparison import Comparison, compare
+from metalearn_jax.experiment.defaults import with_defaults
 from metalearn_jax.experiment.exporting import ExportedModel, export_model
 from metalearn_jax.experiment.prediction import Answer, Classifier, fit_classifier, predict
 from metalearn_jax.experiment.report import write_report
@@ -25,5 +26,6 @@ __all__ = [
     "plot_generated",
     "predict",
     "run_experiment",
+    "with_defaults",
     "write_report",
 ]

@@ -1,0 +1,41 @@
+"""The six learners beside their published accuracies.
+
+python experiments/baselines.py cifar_fs|omniglot ... [--data_root=DIR]
+"""
+
+from study.claims import Study
+from study.command import main
+from study.runs import Run, Test
+from study.tables import Cell, Table
+
+# Bertinetto et al. (2019), as listed by Lee et al. (2019), Table 2.
+_CIFAR_FS = {
+    "ProtoNet": ("protonet", 55.5, 72.0),
+    "MAML": ("maml", 58.9, 71.5),
+    "Relation Net": ("relation_net", 55.0, 69.3),
+    "Meta-SGD": ("meta_sgd", None, None),
+    "MTL": ("mtl", None, None),
+}
+
+
+def study(scale: str) -> Study:
+    """There is one scale. `dtn.py table1` has the baselines on miniImageNet."""
+    rows = {
+        label: [
+            Cell(Run(f"{learner}_cifar_fs_{shots}shot"), Test(shots), figure)
+            for shots, figure in zip((1, 5), published, strict=True)
+        ]
+        for label, (learner, *published) in _CIFAR_FS.items()
+    }
+    rows["DTN"] = [Cell(Run("dtn_cifar_fs_5shot"), Test(shots)) for shots in (1, 5)]
+    omniglot = {"MAML": [Cell(Run("maml_omniglot_1shot"), Test(1), 98.7)]}
+    return Study(
+        {
+            "cifar_fs": Table("CIFAR-FS, Conv-4, 5-way", ("1-shot", "5-shot"), rows, seeds=1),
+            "omniglot": Table("Omniglot, 5-way", ("1-shot",), omniglot, seeds=1),
+        }
+    )
+
+
+if __name__ == "__main__":
+    main(study)

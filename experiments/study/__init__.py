@@ -1,0 +1,1 @@
+"""What the binaries share: runs, their stored results, tables, verdicts and pictures."""

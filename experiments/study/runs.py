@@ -1,0 +1,63 @@
+"""A training run: a recipe, what is changed in it, and a seed."""
+
+import dataclasses
+import functools
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from metalearn_jax.cli.main import parse
+from metalearn_jax.experiment import Settings, with_defaults
+
+RECIPES = Path(__file__).parents[1] / "flags"
+
+
+class Test(NamedTuple):
+    """All models are tested on the same 5-way episodes with 15 queries, so that they pair up."""
+
+    shots: int
+    difficulty: str = "random"
+
+    def __str__(self) -> str:
+        return f"{self.shots}shot_{self.difficulty}"
+
+
+class Run(NamedTuple):
+    recipe: str
+    changes: tuple[tuple[str, Any], ...] = ()
+    seed: int = 0
+
+    @property
+    def name(self) -> str:
+        """A relative path."""
+        parts = [f"{name}={value}" for name, value in self.changes if value is not None]
+        label = re.sub(r"[/,]", "_", "+".join(parts)) or "plain"
+        return f"{self.recipe}/{label}+seed={self.seed}"
+
+    @property
+    def settings(self) -> Settings:
+        return dataclasses.replace(recipe(self.recipe), **dict(self.changes), seed=self.seed)
+
+    @property
+    def core_hours(self) -> float:
+        """The recipe's stated cost, in proportion to the tasks."""
+        stated = re.search(r"^# Cost: ([\d.]+) core-hours", _text(self.recipe), re.MULTILINE)
+        assert stated is not None
+        return float(stated[1]) * (self.settings.tasks or 0) / (recipe(self.recipe).tasks or 1)
+
+
+def changed(name: str, **changes: Any) -> Run:
+    """Leaves out what changes nothing, so that tables share their runs."""
+    usual = vars(with_defaults(recipe(name)))
+    return Run(name, tuple(sorted(item for item in changes.items() if item[1] != usual[item[0]])))
+
+
+@functools.cache
+def recipe(name: str) -> Settings:
+    flags = parse("train", [f"--flagfile={RECIPES / name}.flags", "--workdir=unused"])
+    del flags["workdir"]
+    return Settings(**flags)
+
+
+def _text(name: str) -> str:
+    return (RECIPES / f"{name}.flags").read_text(encoding="utf-8")

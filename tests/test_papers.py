@@ -1,0 +1,151 @@
+import json
+import re
+
+import numpy as np
+import pytest
+from absl import app, flags
+from absl.testing import flagsaver
+from filelock import FileLock
+from scipy import stats
+
+import baselines
+import dtn
+import expert_training
+import write_results
+from metalearn_jax.experiment import build, with_defaults
+from study import claims, command, pictures, runs
+from study.claims import Study
+from study.records import COMMITTED, Records
+from study.runs import Run
+from study.tables import SCALES, Cell, Table
+
+STUDIES = [each.study(scale) for each in (baselines, expert_training, dtn) for scale in SCALES]
+CELLS = [cell for study in STUDIES for table in study.tables.values() for cell in table.cells()]
+ONE_SHOT = runs.Test(1)
+
+
+class Given:
+    """Stands in for `Records`: each recipe has a mean accuracy for each seed."""
+
+    def __init__(self, **means):
+        self.means = means
+
+    def accuracies(self, run, test):
+        means = self.means.get(run.recipe, [])
+        return means[run.seed] + np.tile([-5.0, 5.0], 50) if run.seed < len(means) else None
+
+
+def cell(name, published=None, seed=None):
+    return Cell(Run(name), ONE_SHOT, published, seed)
+
+
+def test_every_run_can_be_built_and_has_a_name_of_its_own():
+    every = {each.run for each in CELLS}
+    assert len({run.name for run in every}) == len(every)
+    assert len({with_defaults(run.settings) for run in every}) == len(every)
+    assert {run.recipe for run in every} == {path.stem for path in runs.RECIPES.glob("*.flags")}
+    for run in every:
+        settings = with_defaults(run.settings)
+        build.build_learner(settings), build.build_curriculum(settings)
+        build.build_optimizers(settings, build.build_plan(settings))
+        assert run.core_hours > 0
+
+
+def test_under_any_sequence_dtn_epochs_have_the_papers_lengths():
+    tables = dtn.study("paper").tables
+    for each in [*tables["table3"].cells(), *tables["table5"].rows["Meta-training"]]:
+        plan = build.build_plan(with_defaults(each.run.settings))
+        lengths = [(stretch.kind, len(stretch.updates)) for stretch in plan.stretches()]
+        assert len(lengths) == 30
+        assert all(abs(count - {"A": 750, "M": 400}[kind]) <= 1 for kind, count in lengths)
+
+
+@pytest.mark.parametrize(
+    ("ours", "verdict"),
+    [
+        ([62, 63.1, 60.9], claims.REPRODUCED),
+        ([60.1, 60.9, 59.1], claims.NOT_REPRODUCED),
+        ([57, 58, 56], claims.NOT_REPRODUCED),
+        ([63, 60, 60], claims.UNDECIDED),
+        ([62, 63], claims.UNDECIDED),
+        ([], claims.NOT_RUN),
+    ],
+)
+def test_a_gain_is_judged_on_paired_seeds(ours, verdict):
+    baseline = [60, 61, 59, 99]  # Its last seed has no partner.
+    claim = claims.gain("", cell("a", 52), cell("b", 50))
+    found = claim.judge(Given(a=ours, b=baseline))
+    assert (claim.published, found.verdict) == (2, verdict)
+    if len(ours) == 3 and np.ptp(np.subtract(ours, baseline[:3])):
+        low, high = stats.ttest_rel(ours, baseline[:3]).confidence_interval()
+        assert found.gain.mean == pytest.approx((low + high) / 2)
+        assert claims.half_width(found.gain) == pytest.approx((high - low) / 2)
+
+
+def test_an_accuracy_is_judged_on_the_papers_data_alone():
+    def verdict(mean, is_same_data=True):
+        return claims.level("", cell("a", 70), is_same_data).judge(Given(a=[mean])).verdict
+
+    assert list(map(verdict, (70, 68.5, 67))) == ["reproduced", claims.UNDECIDED, "not reproduced"]
+    assert verdict(70, is_same_data=False) == claims.NOT_RUN
+
+
+def test_scatter_is_judged_by_the_f_test():
+    offsets = np.arange(5.0)
+    wide, narrow = ([cell(n, k * seed, seed) for seed in range(5)] for n, k in (("a", 4), ("b", 1)))
+    claim = claims.scatter("", wide, narrow)
+    found = [claim.judge(Given(a=ratio * offsets, b=offsets)) for ratio in (4, 2, 1)]
+    assert claim.published == pytest.approx(4)
+    assert [each.verdict for each in found] == ["reproduced", claims.UNDECIDED, "not reproduced"]
+    assert found[2].ours == "1.0 (0.3 to 3.1)"  # F(4, 4) has the 97.5% point 9.6.
+
+
+def test_a_table_is_run_once_and_again_when_its_recipe_changes(tmp_path, monkeypatch, capsys):
+    recipe = "# Cost: 2 core-hours\n--learner=protonet\n--image_size=16\n--queries=2\n--tasks=50\n"
+    (tmp_path / "tiny.flags").write_text(recipe)
+    monkeypatch.setattr(runs, "RECIPES", tmp_path)
+    monkeypatch.setattr(runs, "recipe", runs.recipe.__wrapped__)
+    held = Cell(runs.changed("tiny", tasks=100), ONE_SHOT)
+    table = Table("Title", ["1-shot"], {"a": [cell("tiny", 12.3)], "b": [held]}, axis="letter")
+    root = tmp_path / "trial"
+    records = Records(root / "results", trial=True)
+
+    def printed(*arguments):
+        with flagsaver.flagsaver():
+            flags.FLAGS(["study", f"--workdir={tmp_path}", "--trial", *arguments])
+            assert command.run(lambda _: Study({"one": table}), ["one"]) == 0
+        return capsys.readouterr().out
+
+    assert printed("--dry_run").startswith("2 of 2 runs are left, of about 6.0 CPU core-hours")
+    with FileLock(f"{records.workdir(root, held.run)}.lock"):
+        output = printed()
+    assert re.search(
+        r"\| a \| 12.3 \| [\d.]+ \(± [\d.]+\), 1 seed \|\n\| b \| - \| not run", output
+    )
+    assert len(list(root.glob("*_one_cpu.*"))) == 2
+    (stored,) = root.glob("tiny/*/evaluations/*.json")
+    expected = json.loads(stored.read_text())["episode_accuracies"]
+    np.testing.assert_allclose(records.accuracies(Run("tiny"), ONE_SHOT) / 100, expected, atol=1e-5)
+    assert printed("--rows=a").startswith("0 of 1")
+    (tmp_path / "tiny.flags").write_text(f"{recipe}--learning_rate=0.1\n")
+    assert printed("--rows=a", "--dry_run").startswith("1 of 1")
+    with pytest.raises(app.UsageError, match="takes a, b"):
+        printed("--rows=c")
+
+
+def test_the_committed_results_are_those_of_todays_recipes():
+    records = Records()
+    known = {
+        f"{each.run._replace(seed=seed).name}.json"
+        for each in set(CELLS)
+        for seed in each.accuracies(records)
+    }
+    assert known == {path.relative_to(COMMITTED).as_posix() for path in COMMITTED.rglob("*.json")}
+
+
+def test_the_results_page_is_current(tmp_path):
+    page = write_results.PAGE.read_text(encoding="utf-8")
+    assert write_results.rewritten(page, Records()) == page
+    assert page.count("<!-- end -->") == 3
+    pictures.plot_gains(expert_training.study("cpu").claims, Records(), tmp_path / "gains.png")
+    assert (tmp_path / "gains.png").stat().st_size > 10_000
