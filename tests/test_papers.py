@@ -12,6 +12,7 @@ import baselines
 import dtn
 import expert_training
 import write_results
+from metalearn_jax import InputError
 from metalearn_jax.experiment import build, with_defaults
 from study import claims, command, pictures, runs
 from study.claims import Study
@@ -129,6 +130,10 @@ def test_a_table_is_run_once_and_again_when_its_recipe_changes(tmp_path, monkeyp
     assert printed("--rows=a").startswith("0 of 1")
     (tmp_path / "tiny.flags").write_text(f"{recipe}--learning_rate=0.1\n")
     assert printed("--rows=a", "--dry_run").startswith("1 of 1")
+    (record,) = records.folder.glob("*/*.json")
+    record.write_text(record.read_text().replace('"test": "', '"test": "other'))
+    with pytest.raises(InputError, match="tested on other images"):
+        records.train(held.run, root, None)
     with pytest.raises(app.UsageError, match="takes a, b"):
         printed("--rows=c")
 

@@ -42,7 +42,8 @@ def plot_gains(claims: Sequence[Claim], records: Records, path: Path) -> None:
     published = [float("nan") if claim.published is None else claim.published for claim, _ in run]
     axes.plot(published, places, "D", color="C1", label="the paper's")
     axes.set_yticks(places, [claim.text for claim, _ in run])
-    axes.set(xlabel="gain in accuracy (points)", ylim=(len(run) - 0.5, -0.5))
+    axes.set(xlabel="gain in accuracy (points)")
+    axes.invert_yaxis()
     figure.legend(loc="outside lower center", ncols=2)
     save_figure(figure, "The papers' gains, and ours on CIFAR-FS at the CPU scale", path)
 

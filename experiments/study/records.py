@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from metalearn_jax import experiment
+from metalearn_jax import InputError, data, experiment
 from metalearn_jax.files import read_json, write_json
 from study.runs import Run, Test
 
@@ -58,6 +58,7 @@ class Records:
         settings = self._settings(run)
         if data_root is not None:
             settings = dataclasses.replace(settings, data_dir=str(data_root / settings.data))
+        self._require_same_images(settings)
         return experiment.run_experiment(settings, self.workdir(root, run))
 
     def complete(
@@ -101,6 +102,19 @@ class Records:
         }
         write_json(self._path(run), record)
         jax.clear_caches()  # Or the programs of dozens of runs would fill the memory.
+
+    def _require_same_images(self, settings: experiment.Settings) -> None:
+        """Or episodes would be paired that are not the same."""
+        source = (settings.data, settings.image_size)
+        (images,) = data.load_splits(source[0], ["test"], source[1], data_dir=settings.data_dir)
+        for path in self.folder.glob("*/[!.]*.json"):
+            other = read_json(path, FORMAT_VERSION)
+            is_rival = (other["settings"]["data"], other["settings"].get("image_size")) == source
+            if is_rival and other["fingerprint"]["test"] != images.fingerprint:
+                raise InputError(
+                    f"{path} was tested on other images of {settings.data}, or in another order; "
+                    "set results to a new folder."
+                )
 
     def _settings(self, run: Run) -> experiment.Settings:
         if not self.trial:
