@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from metalearn_jax import curricula, experiment
-from study.claims import Claim, Study, gain, level, scatter
+from study.claims import Claim, Study, gain, level, no_gain, scatter
 from study.command import main
 from study.runs import Test, changed, recipe
 from study.tables import Cell, Table
@@ -112,7 +112,7 @@ def study(scale: str) -> Study:
     }
     both = [f"{name} {shots}" for name in ("AT", "OAT") for shots in _COLUMNS]
     tables = {
-        "table1": Table("Table 1: beside other learners", _COLUMNS, mini, seeds=1),
+        "table1": Table("Table 1: beside other learners", _COLUMNS, mini),
         "table2": Table("Table 2: other data", _COLUMNS, others, seeds=1),
         "table3": Table("Table 3: how AT and OAT vary with the seed", both, by_seed),
         "table4": Table("Table 4: generators", _COLUMNS, generators),
@@ -145,9 +145,10 @@ def _claims(tables: dict[str, Table], is_paper: bool) -> Iterator[Claim]:
     for column, shots in enumerate(_COLUMNS):
         for number, label in ((1, "DTN"), (1, "Deep DTN"), (2, "CIFAR-100"), (2, "CUB")):
             if cells := tables[f"table{number}"].rows.get(label):
-                yield level(
-                    f"Table {number}: accuracy of {label}, {shots}", cells[column], is_paper
-                )
+                # The splits of Table 2 are not those of our benchmarks.
+                is_same_data = is_paper and number == 1
+                text = f"Table {number}: accuracy of {label}, {shots}"
+                yield level(text, cells[column], is_same_data)
         seeds = tables["table3"].rows.values()
         yield scatter(
             f"Table 3: AT's deviation between seeds over OAT's, {shots}",
@@ -158,6 +159,8 @@ def _claims(tables: dict[str, Table], is_paper: bool) -> Iterator[Claim]:
             rows = tables[f"table{number}"].rows
             text = f"Table {number}: {better} over {worse}, {shots}"
             yield gain(text, rows[better][column], rows[worse][column])
+        most, usual = (tables["table6"].rows[f"{count} features"][column] for count in (128, 64))
+        yield no_gain(f"Table 6: no gain of 128 features over 64, {shots}", most, usual)
 
 
 if __name__ == "__main__":

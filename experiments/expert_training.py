@@ -6,7 +6,7 @@ python experiments/expert_training.py table1..table6|figure6|figure7 ... [--scal
 from collections.abc import Iterator
 from typing import Any
 
-from study.claims import Claim, Study, gain
+from study.claims import Claim, Study, gain, larger_gain
 from study.command import main
 from study.runs import Test, changed
 from study.tables import Cell, Table
@@ -135,6 +135,8 @@ def _claims(tables: dict[str, Table]) -> Iterator[Claim]:
         ("I", "table1", "Hausdorff", "Uniform", _SHOTS),
         ("I", "table1", "Pairwise", "Uniform", _SHOTS),
         ("I", "table1", "HSIC", "Se-THAM", _SHOTS),
+        ("I", "table1", "Hausdorff", "Se-THAM", _SHOTS),
+        ("I", "table1", "Pairwise", "Se-THAM", _SHOTS),
         ("I", "table1", "HSIC", "Pairwise", (5,)),
         ("I", "table1", "Hausdorff", "Pairwise", (5,)),
         ("II", "table2", "HSIC on sketches", "Uniform on sketches", _SHOTS),
@@ -153,16 +155,22 @@ def _claims(tables: dict[str, Table]) -> Iterator[Claim]:
                 yield gain(
                     f"Table {number}: {better} over {worse}, {pair[0].test.shots}-shot", *pair
                 )
+    one_shot, five_shot = zip(*(tables["table2"].rows[n] for n in ("HSIC", "Uniform")), strict=True)
+    yield larger_gain("Table II: HSIC's gain, 5-shot over 1-shot", five_shot, one_shot)
+    pairs = {label: cells[::-1] for label, cells in tables["table6"].rows.items()}
     for label in ("Easy", "Hard"):
-        uniform, hsic = tables["table6"].rows[label]
-        yield gain(f"Table VI: HSIC over Uniform, {label.lower()} tasks", hsic, uniform)
+        yield gain(f"Table VI: HSIC over Uniform, {label.lower()} tasks", *pairs[label])
+        text = f"Table VI: HSIC's gain, {label.lower()} over random tasks"
+        yield larger_gain(text, pairs[label], pairs["Random"])
+    # The paper chooses its lambda from this figure, so it should beat having only one phase.
     shares = tables["figure6"].rows
     for column, shots in enumerate(_SHOTS):
         for other in ("0", "1"):
             text = f"Figure 6: lambda {_LAMBDA[shots]} over {other}, {shots}-shot"
             yield gain(text, shares[_LAMBDA[shots]][column], shares[other][column])
     sizes = tables["figure7"].rows
-    yield gain("Figure 7: HSIC with 10 tasks per batch over 2", sizes["10"][1], sizes["2"][1])
+    text = "Figure 7: HSIC's gain, 10 tasks per batch over 2"
+    yield larger_gain(text, sizes["10"][::-1], sizes["2"][::-1])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from absl import app, flags
 from absl.testing import flagsaver
-from filelock import FileLock
 from scipy import stats
 
 import baselines
@@ -65,6 +64,7 @@ def test_under_any_sequence_dtn_epochs_have_the_papers_lengths():
     ("ours", "verdict"),
     [
         ([62, 63.1, 60.9], claims.REPRODUCED),
+        ([60.5, 61.6, 59.4], claims.SMALLER),
         ([60.1, 60.9, 59.1], claims.NOT_REPRODUCED),
         ([57, 58, 56], claims.NOT_REPRODUCED),
         ([63, 60, 60], claims.UNDECIDED),
@@ -81,6 +81,15 @@ def test_a_gain_is_judged_on_paired_seeds(ours, verdict):
         low, high = stats.ttest_rel(ours, baseline[:3]).confidence_interval()
         assert found.gain.mean == pytest.approx((low + high) / 2)
         assert claims.half_width(found.gain) == pytest.approx((high - low) / 2)
+
+
+def test_a_gain_can_be_set_against_another_or_against_none():
+    given = Given(a=[65] * 3, b=[60] * 3, c=[41] * 3, d=[40] * 3, e=[40.1, 39.9, 40])
+    claim = claims.larger_gain("", [cell("a", 9), cell("b", 5)], [cell("c", 2), cell("d", 1)])
+    found = claim.judge(given)
+    assert (claim.published, found.gain.mean, found.verdict) == (3, 4, claims.REPRODUCED)
+    verdicts = [claims.no_gain("", cell(name), cell("d")).judge(given).verdict for name in "ce"]
+    assert verdicts == [claims.NOT_REPRODUCED, claims.REPRODUCED]
 
 
 def test_an_accuracy_is_judged_on_the_papers_data_alone():
@@ -118,7 +127,7 @@ def test_a_table_is_run_once_and_again_when_its_recipe_changes(tmp_path, monkeyp
         return capsys.readouterr().out
 
     assert printed("--dry_run").startswith("2 of 2 runs are left, of about 6.0 CPU core-hours")
-    with FileLock(f"{records.workdir(root, held.run)}.lock"):
+    with records.lock(held.run):
         output = printed()
     assert re.search(
         r"\| a \| 12.3 \| [\d.]+ \(± [\d.]+\), 1 seed \|\n\| b \| - \| not run", output
@@ -131,8 +140,8 @@ def test_a_table_is_run_once_and_again_when_its_recipe_changes(tmp_path, monkeyp
     (tmp_path / "tiny.flags").write_text(f"{recipe}--learning_rate=0.1\n")
     assert printed("--rows=a", "--dry_run").startswith("1 of 1")
     (record,) = records.folder.glob("*/*.json")
-    record.write_text(record.read_text().replace('"test": "', '"test": "other'))
-    with pytest.raises(InputError, match="tested on other images"):
+    record.write_text(record.read_text().replace('"train": "', '"train": "other'))
+    with pytest.raises(InputError, match="from other images"):
         records.train(held.run, root, None)
     with pytest.raises(app.UsageError, match="takes a, b"):
         printed("--rows=c")

@@ -13,8 +13,10 @@ from study.tables import Cell, Table, markdown, with_intervals
 FEWEST_SEEDS = 3
 # Points by which an accuracy may fall short of the published one.
 TOLERANCE = 1.5
+NEGLIGIBLE = 0.5
 
 REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"
+SMALLER = "reproduced, but smaller"
 UNDECIDED, NOT_RUN = "undecided at this scale", "not run"
 
 
@@ -47,20 +49,48 @@ def half_width(found: Estimate) -> float:
 
 
 def gain(text: str, better: Cell, worse: Cell) -> Claim:
-    """That one accuracy is above another, over the seeds that both have."""
+    """That one accuracy is above another."""
+    return _contrast(text, [better], [worse], _verdict)
+
+
+def larger_gain(text: str, larger: Sequence[Cell], smaller: Sequence[Cell]) -> Claim:
+    """That one gain is above another. Each is a pair of a better and a worse accuracy."""
+    return _contrast(text, [larger[0], smaller[1]], [larger[1], smaller[0]], _verdict)
+
+
+def no_gain(text: str, other: Cell, base: Cell) -> Claim:
+    """That an accuracy is no higher than another."""
+
+    def verdict(low: float, high: float, _: float) -> str:
+        if low > 0:
+            return NOT_REPRODUCED
+        return REPRODUCED if high < NEGLIGIBLE else UNDECIDED
+
+    return _contrast(text, [other], [base], verdict)
+
+
+def _contrast(
+    text: str, plus: list[Cell], minus: list[Cell], verdict: Callable[[float, float, float], str]
+) -> Claim:
+    """The sum of some accuracies less that of others, over the seeds that all of them have."""
     published = None
-    if better.published is not None and worse.published is not None:
-        published = better.published - worse.published
+    if all(cell.published is not None for cell in plus + minus):
+        published = sum(cell.published or 0 for cell in plus)
+        published -= sum(cell.published or 0 for cell in minus)
 
     def judge(records: Records) -> Finding:
-        sides = [cell.accuracies(records) for cell in (better, worse)]
-        seeds = sorted(sides[0].keys() & sides[1].keys())
+        runs = {cell: cell.accuracies(records) for cell in plus + minus}
+        seeds = sorted(set.intersection(*map(set, runs.values())))
         if not seeds:
             return Finding()
-        found = paired_difference(*({seed: side[seed] for seed in seeds} for side in sides))
+        sums = (
+            {seed: np.sum([runs[cell][seed] for cell in side], 0) for seed in seeds}
+            for side in (plus, minus)
+        )
+        found = paired_difference(*sums)
         low, high = found.mean - half_width(found), found.mean + half_width(found)
-        verdict = _verdict(low, high, published or 0) if len(seeds) >= FEWEST_SEEDS else UNDECIDED
-        return Finding(verdict, with_intervals(found, len(seeds), "+"), found)
+        said = verdict(low, high, published or 0) if len(seeds) >= FEWEST_SEEDS else UNDECIDED
+        return Finding(said, with_intervals(found, len(seeds), "+"), found)
 
     return Claim(text, published, judge)
 
@@ -104,21 +134,23 @@ def scatter(text: str, wider: Sequence[Cell], narrower: Sequence[Cell]) -> Claim
 
 
 def verdicts(scales: dict[str, Study], records: Records) -> str:
-    """Each claim, at the last of the scales at which it was run."""
-    rows: dict[str, list[str]] = {}
+    """Each claim at each scale at which it was run, and then those that were not."""
+    run, others = [], {}
     for scale, study in scales.items():
         for claim in study.claims:
             found = claim.judge(records)
-            if found.verdict != NOT_RUN or claim.text not in rows:
-                published = "-" if claim.published is None else f"{claim.published:.1f}"
-                where = "-" if found.verdict == NOT_RUN else scale
-                rows[claim.text] = [claim.text, published, found.ours, where, found.verdict]
-    ordered = sorted(rows.values(), key=lambda row: row[-1] == NOT_RUN)
-    return markdown(["Claim", "Paper", "Ours", "Scale", "Verdict"], ordered)
+            start = [claim.text, "-" if claim.published is None else f"{claim.published:.1f}"]
+            if found.verdict == NOT_RUN:
+                others[claim.text] = [*start, "-", "-", NOT_RUN]
+            else:
+                run.append([*start, found.ours, scale, found.verdict])
+    judged = {row[0] for row in run}
+    rows = run + [row for text, row in others.items() if text not in judged]
+    return markdown(["Claim", "Paper", "Ours", "Scale", "Verdict"], rows)
 
 
 def _verdict(low: float, high: float, published: float) -> str:
     """From the interval of an effect that the paper says is positive."""
     if low > 0:
-        return REPRODUCED
+        return SMALLER if high < published else REPRODUCED
     return NOT_REPRODUCED if high < published else UNDECIDED

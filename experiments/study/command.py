@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from absl import app, flags, logging
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from metalearn_jax import DivergedError, InputError, devices
 from metalearn_jax.cli.main import keep_compiled_programs
@@ -48,7 +48,14 @@ def run(study_at: Callable[[str], Study], names: list[str]) -> int:
     records = Records(folder, _TRIAL.value)
 
     wanted, tests = _chosen_runs(tables.values()), _tests_by_run(study)
-    left = [each for each in wanted if records.lacks(each, tests[each._replace(seed=0)])]
+    drawn = {next(table.cells()).run for table in tables.values() if table.draw}
+
+    def is_left(each: Run) -> bool:
+        has_model = (records.workdir(root, each) / "result.json").exists()
+        is_tested = not records.lacks(each, tests[each._replace(seed=0)])
+        return not is_tested or (each in drawn and not has_model)
+
+    left = list(filter(is_left, wanted))
     hours = sum(each.core_hours for each in left)
     print(
         f"{len(left)} of {len(wanted)} runs are left, of about {hours:.1f} CPU core-hours in full."
@@ -57,7 +64,7 @@ def run(study_at: Callable[[str], Study], names: list[str]) -> int:
     if not _DRY_RUN.value:
         devices.use_every_core(4)
         for each in left:
-            failures += not _complete(each, tests[each._replace(seed=0)], records, root)
+            failures += not _complete(each, tests[each._replace(seed=0)], records, root, is_left)
 
     root.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
@@ -70,10 +77,9 @@ def run(study_at: Callable[[str], Study], names: list[str]) -> int:
         if table.axis:
             plot_table(table, records, path.with_suffix(".png"))
             print(f"See {path.with_suffix('.png')}")
-        if table.draw and not _DRY_RUN.value and not failures:
-            drawn = next(table.cells()).run
-            records.train(drawn, root, _data_root())  # A result file does not hold the model.
-            print("See", *table.draw(records.workdir(root, drawn)))
+        first = next(table.cells()).run
+        if table.draw and not _DRY_RUN.value and not is_left(first):
+            print("See", *table.draw(records.workdir(root, first)))
     if study.claims:
         print(f"\n{verdicts({_SCALE.value: study}, records)}")
     return min(failures, 1)
@@ -101,11 +107,13 @@ def _tests_by_run(study: Study) -> dict[Run, set[Test]]:
     return tests
 
 
-def _complete(each: Run, tests: set[Test], records: Records, root: Path) -> bool:
+def _complete(
+    each: Run, tests: set[Test], records: Records, root: Path, is_left: Callable[[Run], bool]
+) -> bool:
     """Whether nothing went wrong. Several processes can share out the runs of one command."""
     try:
-        with FileLock(f"{records.workdir(root, each)}.lock", timeout=0):
-            if records.lacks(each, tests):
+        with records.lock(each):
+            if is_left(each):  # Another process may have done it by now.
                 print(each.name, flush=True)
                 records.complete(each, tests, root, _data_root())
     except Timeout:

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from filelock import FileLock
 
 from metalearn_jax import InputError, data, experiment
 from metalearn_jax.files import read_json, write_json
@@ -48,6 +49,9 @@ class Records:
 
     def lacks(self, run: Run, tests: Collection[Test]) -> bool:
         return any(self.accuracies(run, test) is None for test in tests)
+
+    def lock(self, run: Run) -> FileLock:
+        return FileLock(self._path(run).with_suffix(".lock"), timeout=0)
 
     def workdir(self, root: Path, run: Run) -> Path:
         digest = hashlib.sha256(json.dumps(self._identity(run)).encode()).hexdigest()
@@ -104,16 +108,20 @@ class Records:
         jax.clear_caches()  # Or the programs of dozens of runs would fill the memory.
 
     def _require_same_images(self, settings: experiment.Settings) -> None:
-        """Or episodes would be paired that are not the same."""
-        source = (settings.data, settings.image_size)
-        (images,) = data.load_splits(source[0], ["test"], source[1], data_dir=settings.data_dir)
+        """Or runs would be paired that differ in more than their settings."""
+        options = {name: getattr(settings, name) for name in ("image_size", "merge_validation")}
+        dataset = data.load_dataset(settings.data, data_dir=settings.data_dir, **options)
         for path in self.folder.glob("*/[!.]*.json"):
             other = read_json(path, FORMAT_VERSION)
-            is_rival = (other["settings"]["data"], other["settings"].get("image_size")) == source
-            if is_rival and other["fingerprint"]["test"] != images.fingerprint:
+            is_alike = all(other["settings"].get(name) == each for name, each in options.items())
+            is_same = all(
+                other["fingerprint"][split] == images.fingerprint
+                for split, images in dataset._asdict().items()
+            )
+            if other["settings"]["data"] == settings.data and is_alike and not is_same:
                 raise InputError(
-                    f"{path} was tested on other images of {settings.data}, or in another order; "
-                    "set results to a new folder."
+                    f"{path} comes from other images of {settings.data}, or from another order of "
+                    "them; set results to a new folder."
                 )
 
     def _settings(self, run: Run) -> experiment.Settings:
