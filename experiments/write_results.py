@@ -48,7 +48,10 @@ def rewritten(page: str, records: Records) -> str:
 def main(_: list[str]) -> None:
     records = Records()
     PAGE.write_text(rewritten(PAGE.read_text(encoding="utf-8"), records), encoding="utf-8")
-    claims = [claim for study_at in _PAPERS.values() for claim in study_at("cpu").claims]
+    claims = {
+        "Expert Training": expert_training.study("cpu").claims,
+        "DTN": dtn.study("cpu").claims,
+    }
     pictures.plot_gains(claims, records, DOCS / "pictures/gains.png")
     curves = baselines.study("cpu").tables["cifar_fs"]
     pictures.plot_curves(curves, records, DOCS / "pictures/learning_curves.png")

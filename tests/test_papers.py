@@ -157,9 +157,21 @@ def test_the_committed_results_are_those_of_todays_recipes():
     assert known == {path.relative_to(COMMITTED).as_posix() for path in COMMITTED.rglob("*.json")}
 
 
+def test_each_measured_recipe_expects_what_was_measured():
+    for each in CELLS:
+        found = each.accuracies(Records())
+        if found and each.seed is None and not each.run.changes:
+            header = (runs.RECIPES / f"{each.run.recipe}.flags").read_text()
+            expected = float(re.search(r"Expected accuracy: ([\d.]+)%", header)[1])
+            if each.test == runs.Test(each.run.settings.shots):
+                assert np.mean(list(found.values())) == pytest.approx(expected, abs=0.5)
+
+
 def test_the_results_page_is_current(tmp_path):
     page = write_results.PAGE.read_text(encoding="utf-8")
     assert write_results.rewritten(page, Records()) == page
     assert page.count("<!-- end -->") == 3
-    pictures.plot_gains(expert_training.study("cpu").claims, Records(), tmp_path / "gains.png")
+    pictures.plot_gains(
+        {"": expert_training.study("cpu").claims}, Records(), tmp_path / "gains.png"
+    )
     assert (tmp_path / "gains.png").stat().st_size > 10_000

@@ -1,6 +1,6 @@
 """Plots of stored results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -31,10 +31,18 @@ def plot_table(table: Table, records: Records, path: Path) -> None:
     save_figure(figure, table.title, path)
 
 
-def plot_gains(claims: Sequence[Claim], records: Records, path: Path) -> None:
-    """Each gain that was run, beside the paper's."""
-    run = [(claim, found) for claim in claims if (found := claim.judge(records).gain)]
-    figure = Figure(figsize=(9, 1.6 + 0.4 * len(run)), layout="constrained")
+def plot_gains(claims: Mapping[str, Sequence[Claim]], records: Records, path: Path) -> None:
+    """Each gain that was run, beside the paper's. `claims` are by the name of their paper."""
+    run = [
+        (
+            claim._replace(text=f"{paper}, {claim.text}{' (1 seed)' * (found.ci95_seeds is None)}"),
+            found,
+        )
+        for paper, own in claims.items()
+        for claim in own
+        if (found := claim.judge(records).gain)
+    ]
+    figure = Figure(figsize=(10, 1.6 + 0.35 * len(run)), layout="constrained")
     axes, places = figure.subplots(), range(len(run))
     means, widths = [found.mean for _, found in run], [half_width(found) for _, found in run]
     axes.axvline(0, color="grey", linewidth=1)
@@ -60,7 +68,9 @@ def plot_curves(table: Table, records: Records, path: Path) -> None:
                     [point[name] * scale for point in record["curve"]]
                     for name, scale in (("tasks", 1), ("training", 100), ("validation", 100))
                 )
-                axes.plot(tasks, validation, "o-", ms=3, color=f"C{place}", label=label)
+                ways = record["settings"]["ways"]
+                name = label if ways == 5 else f"{label}, {ways}-way"
+                axes.plot(tasks, validation, "o-", ms=3, color=f"C{place}", label=name)
                 axes.plot(tasks, training, ":", color=f"C{place}")
                 axes.legend()
         axes.set(title=table.columns[column], xlabel="tasks", ylabel="accuracy (%)")
