@@ -111,13 +111,11 @@ class Records:
         """Or runs would be paired that differ in more than their settings."""
         options = {name: getattr(settings, name) for name in ("image_size", "merge_validation")}
         dataset = data.load_dataset(settings.data, data_dir=settings.data_dir, **options)
+        fingerprints = {split: images.fingerprint for split, images in dataset._asdict().items()}
         for path in self.folder.glob("*/[!.]*.json"):
             other = read_json(path, FORMAT_VERSION)
             is_alike = all(other["settings"].get(name) == each for name, each in options.items())
-            is_same = all(
-                other["fingerprint"][split] == images.fingerprint
-                for split, images in dataset._asdict().items()
-            )
+            is_same = other["fingerprint"] == fingerprints
             if other["settings"]["data"] == settings.data and is_alike and not is_same:
                 raise InputError(
                     f"{path} comes from other images of {settings.data}, or from another order of "

@@ -41,7 +41,8 @@ class Run(NamedTuple):
     @property
     def core_hours(self) -> float:
         """The recipe's stated cost, in proportion to the tasks."""
-        stated = re.search(r"^# Cost: ([\d.]+) core-hours", _text(self.recipe), re.MULTILINE)
+        text = _flagfile(self.recipe).read_text(encoding="utf-8")
+        stated = re.search(r"^# Cost: ([\d.]+) core-hours", text, re.MULTILINE)
         assert stated is not None
         return float(stated[1]) * (self.settings.tasks or 0) / (recipe(self.recipe).tasks or 1)
 
@@ -54,10 +55,10 @@ def changed(name: str, **changes: Any) -> Run:
 
 @functools.cache
 def recipe(name: str) -> Settings:
-    flags = parse("train", [f"--flagfile={RECIPES / name}.flags", "--workdir=unused"])
+    flags = parse("train", [f"--flagfile={_flagfile(name)}", "--workdir=unused"])
     del flags["workdir"]
     return Settings(**flags)
 
 
-def _text(name: str) -> str:
-    return (RECIPES / f"{name}.flags").read_text(encoding="utf-8")
+def _flagfile(name: str) -> Path:
+    return RECIPES / f"{name}.flags"

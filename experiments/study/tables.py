@@ -54,9 +54,6 @@ class Table(NamedTuple):
     def cells(self) -> Iterator[Cell]:
         return (cell for row in self.rows.values() for cell in row)
 
-    def was_run(self, records: Records) -> bool:
-        return any(cell.accuracies(records) for cell in self.cells())
-
     def markdown(self, records: Records) -> str:
         header = [part for column in self.columns for part in (f"{column}, published", "Ours")]
         rows = [
