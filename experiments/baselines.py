@@ -1,11 +1,13 @@
 """The six learners beside their published accuracies.
 
-python experiments/baselines.py cifar_fs|omniglot ... [--data_root=DIR]
+python experiments/baselines.py cifar_fs|omniglot|budget ... [--data_root=DIR]
 """
+
+from fractions import Fraction
 
 from study.claims import Study
 from study.command import main
-from study.runs import Run, Test
+from study.runs import Run, Test, changed, recipe
 from study.tables import Cell, Table
 
 # Bertinetto et al. (2019), as listed by Lee et al. (2019), Table 2.
@@ -33,8 +35,27 @@ def study(scale: str) -> Study:
         {
             "cifar_fs": Table("CIFAR-FS, Conv-4, 5-way", ("1-shot", "5-shot"), rows, seeds=1),
             "omniglot": Table("Omniglot, 5-way", ("1-shot",), omniglot, seeds=1),
+            "budget": _by_budget(
+                {
+                    "MAML 1-shot": rows["MAML"][0],
+                    "MAML 5-shot": rows["MAML"][1],
+                    "Relation Net 1-shot": rows["Relation Net"][0],
+                }
+            ),
         }
     )
+
+
+def _by_budget(columns: dict[str, Cell]) -> Table:
+    """Whole runs of several lengths. One run's own curve flattens as its rate decays."""
+
+    def at(share: str, cell: Cell) -> Cell:
+        tasks = round((recipe(cell.run.recipe).tasks or 0) * Fraction(share))
+        return cell._replace(run=changed(cell.run.recipe, tasks=tasks))
+
+    rows = {share: [at(share, cell) for cell in columns.values()] for share in ("1/3", "1", "3")}
+    title = "CIFAR-FS with fewer and more tasks"
+    return Table(title, list(columns), rows, seeds=1, axis="times the recipe's tasks")
 
 
 if __name__ == "__main__":
