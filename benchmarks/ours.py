@@ -151,7 +151,7 @@ def co_tham(source: str, repeats: str) -> dict[str, Any]:
     for repeat in range(int(repeats)):
         for name in np.random.default_rng(repeat).permutation(list(runners)):
             state, started = devices.replicate(devices.to_host(start)), time.perf_counter()
-            runners[name](state, range(ROUND_LENGTH // 4), (), slice(None))
+            runners[name](state, range(ROUND_LENGTH // 4), data.Moment(), slice(None))
             seconds[name].append(time.perf_counter() - started)
     uniform = np.array(seconds.pop("uniform"))
     return {

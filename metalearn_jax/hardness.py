@@ -16,6 +16,9 @@ from metalearn_jax.errors import require_at_least
 
 Hardness = Callable[[jax.Array], jax.Array]
 
+SCORE_RANGE = (1e-30, 1e30)
+"""Curricula clamp a score to this, so that its logarithm is finite."""
+
 # Keeps reciprocals, roots and their gradients finite in float32 when two classes coincide.
 _SMALLEST_SQUARED_DISTANCE = 1e-18
 

@@ -14,7 +14,7 @@ from metalearn_jax import curricula, data, training
 RUNS = {
     "meta_sgd": (curricula.co_tham(), "MM"),
     "mtl": (curricula.hard_tasks(), "AMM"),
-    "dtn": (curricula.Curriculum(), "".join(curricula.oat_epochs(2, (1, 1)))),
+    "dtn": (curricula.replay(), "".join(curricula.oat_epochs(2, (1, 1)))),
 }
 
 

@@ -220,6 +220,7 @@ def test_help_lists_the_commands_and_their_flags(capsys):
     [
         "--learner=maml --curriculum=se_tham --batch_norm=transductive --first_order --adapt=head",
         "--learner=mtl --curriculum=hard_tasks --schedule=two_stage",
+        "--learner=protonet --curriculum=replay_hsic --hard_share=0.25 --tasks_per_batch=1",
         "--learner=protonet --curriculum=probabilistic_et --phases=smooth --schedule=at",
         "--learner=relation_net --curriculum=co_tham_hausdorff --phases=hard,uniform,easy",
         "--learner=dtn --curriculum=co_tham_separation --schedule=oat --feature_width=16 "
@@ -254,7 +255,7 @@ def test_each_learners_defaults_fit_the_curricula(glyphs, learner_name):
         state = jax.eval_shape(learner.init, KEY, task.support)
         state = jax.eval_shape(lambda s, o=optimizer: training.start_training(s, o), state)
         after, _ = jax.eval_shape(
-            rounds.step, state, glyphs.train.images, *rounds.draw(range(1), ())
+            rounds.step, state, glyphs.train.images, *rounds.draw(range(1), data.Moment())
         )
         assert jax.tree.map(lambda x: x.shape, after) == jax.tree.map(lambda x: x.shape, state)
 

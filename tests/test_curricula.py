@@ -8,6 +8,7 @@ from samples import Pixels, image_set
 
 from metalearn_jax import InputError, curricula, data, learners, training
 from metalearn_jax.curricula import Epoch
+from metalearn_jax.training.curves import read_curves
 
 SHAPE = data.TaskShape(ways=3, shots=1, queries=2)
 FAMILIES = image_set([4] * 12, list("aaaabbbcccdd"))
@@ -114,6 +115,58 @@ def test_a_planted_confusable_class_is_mined_from_training_classes():
     assert splits == ["train"]
     assert mined.most_common(1)[0][0] == 0
     assert mined[0] / mined.total() > 1.5 * others[0] / others.total()
+
+
+@pytest.mark.parametrize(
+    ("emphasis", "hardness", "shares"),
+    [
+        (1, [1, 2, 4], [1 / 7, 2 / 7, 4 / 7]),
+        (-2, [1, 2, 4], [16 / 21, 4 / 21, 1 / 21]),
+        (0, [0, 1, np.inf], [1 / 3] * 3),
+        (50, [0, 1, np.inf], [0, 0, 1]),
+    ],
+)
+def test_replay_draws_the_last_random_tasks_by_equation_8(emphasis, hardness, shares):
+    episodes = data.Episodes(FAMILIES, SHAPE, sampler=curricula.replay(share=0.25).sampler)
+    tasks = np.arange(12).reshape(4, 3).tolist()  # The first was itself a replay.
+    moment = data.Moment(emphasis, 0.2, last_tasks=tasks, last_hardness=[2, *hardness])
+
+    def counts(moment):
+        drawn = [sorted(episodes.draw(index, moment).classes) for index in range(1000)]
+        return np.array([drawn.count(task) for task in tasks])
+
+    np.testing.assert_allclose(counts(moment) / 1000, [0, *shares], atol=0.05)
+    assert counts(moment._replace(round_progress=0.25)).sum() < 50
+    assert counts(data.Moment(emphasis)).sum() < 50
+
+
+def test_replay_finds_planted_twins_and_weighs_all_tasks_alike(tmp_path):
+    def with_twins(name):
+        images = image_set([4] * 6, name=name)
+        pixels = images.images[images.starts[[0, 0, 2, 3, 4, 5]]].repeat(4, axis=0)
+        return dataclasses.replace(images, images=pixels // 2 + images.images // 16)
+
+    replays, has_twins = curricula.replay(pace=curricula.easy_to_hard(0.5)), {-1: [], 1: []}
+
+    def recording(images, ways):
+        draw = replays.sampler(images, ways)
+
+        def record(rng, moment):
+            classes = draw(rng, moment)
+            if moment.last_tasks and moment.round_progress < 0.5:
+                has_twins[moment.emphasis].append({0, 1} <= set(classes))
+            return classes
+
+        return record
+
+    dataset = data.Dataset(*map(with_twins, data.Dataset._fields))
+    plan = training.Plan(SHAPE, tasks=480, epochs="M", val_episodes=2)
+    curriculum, learner = replays._replace(sampler=recording), learners.protonet(Pixels())
+    training.train(learner, dataset, plan, curriculum=curriculum, workdir=tmp_path, progress=False)
+    # One random task in five has both twins.
+    assert np.mean(has_twins[-1]) < 0.05
+    assert np.mean(has_twins[1]) > 0.8
+    assert {point.get("most_weight") for point in read_curves(tmp_path)} == {0.25, None}
 
 
 def test_oat_yields_exactly_equation_7():

@@ -21,6 +21,12 @@ def test_a_version_1_model_gives_the_logits_it_gave_when_it_was_saved():
     np.testing.assert_allclose(logits, np.loadtxt(STORED / "version_1/logits.txt"), atol=1e-3)
 
 
+def test_a_version_2_run_that_stopped_within_a_round_continues_as_it_would_have(tmp_path):
+    workdir = shutil.copytree(STORED / "version_2_unfinished", tmp_path / "run")
+    losses = [record.loss for record in resumable.train("mtl", workdir).history]
+    np.testing.assert_allclose(losses, np.loadtxt(workdir / "losses.txt"), atol=1e-4)
+
+
 def test_an_unfinished_version_1_run_continues_as_it_would_have(tmp_path):
     workdir = shutil.copytree(STORED / "version_1_unfinished", tmp_path / "run")
     before = checkpoints.read_checkpoint(workdir / "last.msgpack")["history"]

@@ -5,6 +5,7 @@ from metalearn_jax.curricula.curriculum import (
     Weighting,
     co_tham,
     hard_tasks,
+    replay,
     se_tham,
     task_weights,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "meta_only_epochs",
     "oat_epochs",
     "phases",
+    "replay",
     "se_tham",
     "smooth",
     "task_weights",

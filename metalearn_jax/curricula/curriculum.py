@@ -9,10 +9,8 @@ from jax.typing import ArrayLike
 
 from metalearn_jax import hardness as scores
 from metalearn_jax.curricula.pacing import Pace, easy_to_hard
-from metalearn_jax.curricula.samplers import mined_classes, semantic_classes
+from metalearn_jax.curricula.samplers import mined_classes, replayed_classes, semantic_classes
 from metalearn_jax.data.episodes import Sampler, random_classes
-
-_SCORE_RANGE = (1e-30, 1e30)
 
 
 class Weighting(NamedTuple):
@@ -23,11 +21,13 @@ class Weighting(NamedTuple):
         on_logits: score the logits instead of the features before them.
         through_weights: let the gradient pass through the weights. The network can then lower its
             loss by making the tasks it fails at weigh less.
+        weighs: if false, the tasks weigh the same and are scored only for the sampler.
     """
 
     hardness: scores.Hardness
     on_logits: bool = False
     through_weights: bool = False
+    weighs: bool = True
 
 
 class Curriculum(NamedTuple):
@@ -49,6 +49,21 @@ def co_tham(
     return Curriculum(weighting=Weighting(hardness, on_logits, through_weights), pace=pace)
 
 
+def replay(
+    hardness: scores.Hardness = scores.separation,
+    pace: Pace = easy_to_hard(),
+    share: float = 0.5,
+    *,
+    on_logits: bool = False,
+) -> Curriculum:
+    """Samples by hardness where Co-THAM weighs by it.
+
+    A `share` of the tasks repeat the classes of a recent random task, with fresh images. That task
+    is chosen in proportion to its hardness to the power of the emphasis.
+    """
+    return Curriculum(replayed_classes(share), Weighting(hardness, on_logits, weighs=False), pace)
+
+
 def se_tham(pace: Pace = easy_to_hard(), probability: float = 1.0) -> Curriculum:
     """Easy or hard tasks drawn from the hierarchy. A `probability` of 0.8 is probabilistic ET."""
     return Curriculum(sampler=semantic_classes(probability), pace=pace)
@@ -65,7 +80,7 @@ def hard_tasks(share: float = 1 / 6) -> Curriculum:
 
 def log_weights(hardness: jax.Array, emphasis: ArrayLike) -> jax.Array:
     """The logarithm of Eq. 8, finite for a hardness of zero or infinity."""
-    return jnp.log(jnp.clip(hardness, *_SCORE_RANGE)) * emphasis
+    return jnp.log(jnp.clip(hardness, *scores.SCORE_RANGE)) * emphasis
 
 
 def task_weights(hardness: jax.Array, emphasis: ArrayLike) -> jax.Array:

@@ -5,6 +5,7 @@ import numpy as np
 from metalearn_jax.data.episodes import ClassDraw, Moment, Sampler
 from metalearn_jax.data.image_set import ImageSet
 from metalearn_jax.errors import InputError
+from metalearn_jax.hardness import SCORE_RANGE
 
 
 def easy_classes(images: ImageSet, ways: int) -> ClassDraw:
@@ -54,8 +55,7 @@ def semantic_classes(probability: float) -> Sampler:
 
 def mined_classes(share: float) -> Sampler:
     """Starts each round with tasks made of the classes that failed in the round before."""
-    if not 0 < share < 1:
-        raise InputError(f"The share of hard tasks is {share}; set it between 0 and 1.")
+    _check_share(share)
 
     def sampler(images: ImageSet, ways: int) -> ClassDraw:
         def draw(rng: np.random.Generator, moment: Moment) -> np.ndarray:
@@ -70,6 +70,31 @@ def mined_classes(share: float) -> Sampler:
         return draw
 
     return sampler
+
+
+def replayed_classes(share: float) -> Sampler:
+    """Starts each round with the classes of tasks of the round before, drawn by Eq. 8's weights."""
+    _check_share(share)
+
+    def sampler(images: ImageSet, ways: int) -> ClassDraw:
+        def draw(rng: np.random.Generator, moment: Moment) -> np.ndarray:
+            count = len(moment.last_hardness)
+            # As in mining, a task that was itself a replay is not replayed again.
+            pool = np.flatnonzero(np.arange(count) / count >= share)
+            if moment.round_progress >= share or not pool.size:
+                return rng.choice(len(images.classes), ways, replace=False)
+            logs = moment.emphasis * np.log(np.clip(moment.last_hardness, *SCORE_RANGE)[pool])
+            # The largest after Gumbel noise is a draw from the softmax, and cannot overflow.
+            return np.array(moment.last_tasks[pool[np.argmax(rng.gumbel(logs))]])
+
+        return draw
+
+    return sampler
+
+
+def _check_share(share: float) -> None:
+    if not 0 < share < 1:
+        raise InputError(f"The share of hard tasks is {share}; set it between 0 and 1.")
 
 
 def _families(images: ImageSet) -> list[list[int]]:

@@ -48,11 +48,15 @@ class Moment(NamedTuple):
         emphasis: the curriculum's wish, from -1 for easy tasks to 1 for hard ones.
         round_progress: how far through the present round of updates this task is, from 0 to 1.
         weakest_classes: the least accurate class of each task of the previous round, in order.
+        last_tasks: the classes of each of those tasks.
+        last_hardness: the hardness of each, if the curriculum has a `Weighting` to score it.
     """
 
     emphasis: float = 0.0
     round_progress: float = 0.0
     weakest_classes: Sequence[int] = ()
+    last_tasks: Sequence[Sequence[int]] = ()
+    last_hardness: Sequence[float] = ()
 
 
 ClassDraw = Callable[[np.random.Generator, Moment], Sequence[int] | np.ndarray]

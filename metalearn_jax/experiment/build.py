@@ -68,6 +68,13 @@ def build_curriculum(settings: Filled) -> curricula.Curriculum:
             return curricula.se_tham(_pace(settings))
         case "probabilistic_et":
             return curricula.se_tham(_pace(settings), settings.phase_probability)
+    if settings.curriculum.startswith("replay_"):
+        return curricula.replay(
+            hardness.SCORES[settings.curriculum.removeprefix("replay_")],
+            _pace(settings),
+            settings.hard_share,
+            on_logits=settings.hardness_on_logits,
+        )
     return curricula.co_tham(
         hardness.SCORES[settings.curriculum.removeprefix("co_tham_")],
         _pace(settings),

@@ -84,13 +84,14 @@ LEARNER_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 _PACED = {"phases": "easy,hard", "phase_ends": None}
-_CO_THAM = {**_PACED, "hardness_on_logits": False, "through_weights": False}
+_SCORED = {**_PACED, "hardness_on_logits": False}
 
 CURRICULUM_DEFAULTS: dict[str, dict[str, Any]] = {
     "uniform": {},
     "se_tham": _PACED,
     "probabilistic_et": {**_PACED, "phase_probability": 0.8},
-    **{f"co_tham_{score}": _CO_THAM for score in SCORES},
+    **{f"co_tham_{score}": {**_SCORED, "through_weights": False} for score in SCORES},
+    **{f"replay_{score}": {**_SCORED, "hard_share": 0.5} for score in SCORES},
     "hard_tasks": {"hard_share": 1 / 6},
 }
 

@@ -47,16 +47,16 @@ class Settings:
     normalise_generated: bool | None = _setting("DTN: give generated features unit length.")
 
     curriculum: str = _setting(
-        "uniform, se_tham, probabilistic_et, hard_tasks, or co_tham_ and one of pairwise, "
-        "hausdorff, hsic, mean_hsic and separation.",
+        "uniform, se_tham, probabilistic_et, hard_tasks, or co_tham_ or replay_ and one of "
+        "pairwise, hausdorff, hsic, mean_hsic and separation.",
         "uniform",
     )
     phases: str | None = _setting("'smooth', or a list of easy, hard, uniform and powers.")
     phase_ends: str | None = _setting("Lambda: the share of tasks at which each phase ends.")
-    hardness_on_logits: bool | None = _setting("Co-THAM: score logits instead of features.")
+    hardness_on_logits: bool | None = _setting("Score hardness on logits instead of features.")
     through_weights: bool | None = _setting("Co-THAM: let the gradient pass through the weights.")
     phase_probability: float | None = _setting("Probabilistic ET: how often a task fits its phase.")
-    hard_share: float | None = _setting("hard_tasks: the share of tasks that are mined.")
+    hard_share: float | None = _setting("hard_tasks, replay: the share of tasks not at random.")
 
     schedule: str | None = _setting("meta_only, two_stage, at, oat, or a sequence such as 15A-2M.")
     at_decay: float | None = _setting("AT: the decay of an auxiliary epoch's probability.")

@@ -10,7 +10,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import lax
 
 from metalearn_jax.data.tasks import Examples
-from metalearn_jax.learners.contract import FixedEmbedding, Learner, LearnerState, Prediction
+from metalearn_jax.learners.contract import Learner, LearnerState, Prediction
 from metalearn_jax.learners.maml import head_only, maml
 from metalearn_jax.networks.passes import BatchNorm, Tree
 
@@ -38,6 +38,7 @@ def mtl(
         batch_norm=batch_norm,
         **maml_options,
     )
+    fixed = base.fixed_embedding
 
     def init(key: jax.Array, support: Examples, training_classes: int = 0) -> LearnerState:
         state = base.init(key, support, training_classes)
@@ -59,15 +60,15 @@ def mtl(
         return base.auxiliary(_transferred(state, frozen="scale_shift"), batch, key)
 
     def embed(state: LearnerState, images: jax.Array) -> jax.Array:
-        assert base.fixed_embedding is not None
-        return base.fixed_embedding.embed(_transferred(state, frozen="backbone"), images)
+        assert fixed is not None
+        return fixed.embed(_transferred(state, frozen="backbone"), images)
 
     return base._replace(
         init=init,
         adapt=adapt,
         auxiliary=auxiliary,
         needs_pretraining=True,
-        fixed_embedding=base.fixed_embedding and FixedEmbedding(embed, adapt, base.predict),
+        fixed_embedding=fixed and fixed._replace(embed=embed, adapt=adapt),
     )
 
 

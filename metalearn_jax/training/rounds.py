@@ -4,7 +4,7 @@ One call per round saves dispatch and page faults, and gives samplers a point at
 from results.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +37,7 @@ class RoundReport(NamedTuple):
     accuracies: Any
     emphasis: Any = np.zeros(0, np.float32)
     weakest_classes: Any = np.zeros(0, np.int32)
+    classes: Any = np.zeros(0, np.int32)
     hardness: Any = np.zeros(0, np.float32)
     weights: Any = np.zeros(0, np.float32)
 
@@ -45,11 +46,11 @@ class Rounds(NamedTuple):
     """One kind of update.
 
     Attributes:
-        draw: on the host, the inputs of some updates, given the last round's weakest classes.
+        draw: on the host, the inputs of some updates, given what the last round found.
         step: under jit, one update from the state, the pixels and one of those inputs.
     """
 
-    draw: Callable[[range, Sequence[int]], list[Any]]
+    draw: Callable[[range, Moment], list[Any]]
     step: Callable[[TrainState, jax.Array, Any], tuple[TrainState, RoundReport]]
 
 
@@ -63,13 +64,13 @@ def meta_rounds(
     episodes = Episodes(images, plan.shape, plan.seed, curriculum.sampler, learner.reference_pairs)
     size = plan.tasks_per_batch
 
-    def draw(updates: range, weakest_classes: Sequence[int]) -> list[tuple[Episode, np.float32]]:
+    def draw(updates: range, last_round: Moment) -> list[tuple[Episode, np.float32]]:
         inputs = []
         for place, update in enumerate(updates):
             emphasis = curriculum.pace(update * size / plan.tasks)
             moments = [
-                Moment(emphasis, (place * size + task) / (len(updates) * size), weakest_classes)
-                for task in range(size)
+                last_round._replace(emphasis=emphasis, round_progress=task / (len(updates) * size))
+                for task in range(place * size, (place + 1) * size)
             ]
             batch = episodes.batch(range(update * size, (update + 1) * size), moments)
             inputs.append((batch, np.float32(emphasis)))
@@ -94,7 +95,9 @@ def meta_rounds(
             mesh=devices.default_mesh(),
         )
         weakest = batch.classes[jnp.arange(size), tasks.weakest_label]
-        report = RoundReport(tasks.loss.mean(), tasks.accuracy.mean(), emphasis, weakest)
+        report = RoundReport(
+            tasks.loss.mean(), tasks.accuracy.mean(), emphasis, weakest, batch.classes
+        )
         if curriculum.weighting is None:
             return state, report
         return state, report._replace(
@@ -111,7 +114,7 @@ def auxiliary_rounds(
     rows = np.concatenate(list(map(np.arange, images.starts, images.starts + images.counts)))
     size = plan.auxiliary_batch_size
 
-    def draw(updates: range, _: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
+    def draw(updates: range, _: Moment) -> list[tuple[np.ndarray, np.ndarray]]:
         streams = (random_stream(plan.seed, "batches", update) for update in updates)
         batches = (rng.choice(len(rows), size, replace=size > len(rows)) for rng in streams)
         return [(rows[batch].astype(np.int32), labels[batch]) for batch in batches]
@@ -129,8 +132,8 @@ def auxiliary_rounds(
     return Rounds(draw, step)
 
 
-RunRound = Callable[[TrainState, range, Sequence[int], slice], tuple[TrainState, RoundReport]]
-"""From the state, a round's updates and the last round's weakest classes, makes a slice of them."""
+RunRound = Callable[[TrainState, range, Moment, slice], tuple[TrainState, RoundReport]]
+"""From the state, a round's updates and what the last round found, makes a slice of them."""
 
 
 def compile_rounds(rounds: Rounds, state: TrainState, pixels: jax.Array) -> RunRound:
@@ -158,12 +161,12 @@ def compile_rounds(rounds: Rounds, state: TrainState, pixels: jax.Array) -> RunR
         )
 
     jitted = tuned_jit(loop, donate_argnums=0, **devices.replicated_io())
-    compiled = jitted.lower(state, *arguments(rounds.draw(range(1), ()))).compile()
+    compiled = jitted.lower(state, *arguments(rounds.draw(range(1), Moment()))).compile()
 
     def run(
-        state: TrainState, updates: range, weakest_classes: Sequence[int], part: slice
+        state: TrainState, updates: range, last_round: Moment, part: slice
     ) -> tuple[TrainState, RoundReport]:
-        inputs = rounds.draw(updates, weakest_classes)[part]
+        inputs = rounds.draw(updates, last_round)[part]
         state, logs = compiled(state, *arguments(inputs))
         return state, RoundReport(*(np.asarray(log)[: len(inputs)] for log in logs))
 

@@ -12,6 +12,7 @@ from flax import serialization
 
 from metalearn_jax import devices
 from metalearn_jax.curricula.epochs import Epoch
+from metalearn_jax.data.episodes import Moment
 from metalearn_jax.data.image_set import Dataset
 from metalearn_jax.errors import DivergedError, InputError
 from metalearn_jax.evaluation.accuracy import Score
@@ -25,6 +26,12 @@ from metalearn_jax.training.steps import TrainState
 # A slow round is cut into calls of about this length, so that a signal is answered in time. Shorter
 # calls cost speed: on CPU each one faults its working memory in anew.
 _SECONDS_PER_CALL = 8.0
+# From a field of `Moment` to that of `RoundReport`.
+_TOLD_TO_SAMPLERS = {
+    "weakest_classes": "weakest_classes",
+    "last_tasks": "classes",
+    "last_hardness": "hardness",
+}
 
 
 class EpochRecord(NamedTuple):
@@ -65,7 +72,7 @@ class Progress:
     Attributes:
         identity: the data and the plan.
         history: the finished epochs.
-        weakest_classes: those of the last finished meta round, for mining.
+        last_round: what the last finished meta round found, as fields of a `Moment`.
         done: the updates made in the present epoch.
         seconds: the time that they took.
         unfinished_round: the report of each update of the present round.
@@ -74,7 +81,7 @@ class Progress:
 
     identity: str
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    weakest_classes: list[int] = dataclasses.field(default_factory=list)
+    last_round: dict[str, Any] = dataclasses.field(default_factory=dict)
     done: int = 0
     seconds: float = 0.0
     unfinished_round: list[dict[str, Any]] = dataclasses.field(default_factory=list)
@@ -113,9 +120,8 @@ class Run:
         place = len(progress.unfinished_round)
         updates = stretch.updates[progress.done - place :][:ROUND_LENGTH]
         count = max(int(_SECONDS_PER_CALL / self._seconds_per_update[kind]), 1)
-        state, report = run_round(
-            self.train_state(kind), updates, progress.weakest_classes, slice(place, place + count)
-        )
+        last_round, part = Moment(**progress.last_round), slice(place, place + count)
+        state, report = run_round(self.train_state(kind), updates, last_round, part)
         self._require_finite(report.losses)
         self.state, self._optimizers[kind] = state.learner, tuple(state[1:])
         made, seconds = len(report.losses), time.perf_counter() - started
@@ -127,7 +133,10 @@ class Run:
             reports.append(dict(zip(report._fields, values, strict=True)))
         if len(reports) == len(updates):
             if kind is Epoch.META:
-                progress.weakest_classes = [c for each in reports for c in each["weakest_classes"]]
+                progress.last_round = {
+                    field: [task for each in reports for task in each[name]]
+                    for field, name in _TOLD_TO_SAMPLERS.items()
+                }
             self._add_point(stretch, kind.value, curves.round_summary(reports))
             reports.clear()
         return float(report.losses.mean())

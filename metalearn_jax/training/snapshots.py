@@ -15,7 +15,7 @@ from metalearn_jax.errors import InputError
 from metalearn_jax.files import check_format
 from metalearn_jax.training import checkpoints
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FOLDER = "checkpoints"
 _LOCK = ".lock"
 
@@ -88,8 +88,13 @@ def read_snapshot(workdir: Path) -> dict[str, Any]:
         text = arrays["progress"].tobytes().decode()
     except Exception as error:  # Orbax raises the bare class.
         raise InputError(f"{path} is damaged or is no checkpoint; restore it.") from error
-    check_format(json.loads(text), FORMAT_VERSION, path)
-    return arrays | {"progress": text}
+    progress = json.loads(text)
+    check_format(progress, FORMAT_VERSION, path)
+    if progress["format_version"] == 2:  # It told samplers of nothing but the weakest classes.
+        progress["last_round"] = {"weakest_classes": progress.pop("weakest_classes")}
+        for report in progress["unfinished_round"]:
+            report["classes"] = []
+    return arrays | {"progress": json.dumps(progress)}
 
 
 def _from_version_1(workdir: Path) -> dict[str, Any]:
@@ -101,7 +106,7 @@ def _from_version_1(workdir: Path) -> dict[str, Any]:
     progress = {
         "identity": saved["identity"],
         "history": list(saved["history"].values()),
-        "weakest_classes": saved["weakest_classes"].tolist(),
+        "last_round": {"weakest_classes": saved["weakest_classes"].tolist()},
     }
     return {
         "state": saved["state"],

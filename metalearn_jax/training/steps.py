@@ -171,7 +171,7 @@ def meta_gradient(
 
 
 def check_batch(tasks_per_batch: int, chunk_size: int | None, weighting: Weighting | None) -> None:
-    if weighting is not None and tasks_per_batch < 2:
+    if weighting is not None and weighting.weighs and tasks_per_batch < 2:
         raise InputError(
             "Co-THAM weighs the tasks of a batch against each other, so with one task per batch it "
             "does nothing; set tasks_per_batch to 2 or more."
@@ -230,6 +230,7 @@ def _report(
         by_class = scored[jnp.argsort(query.labels)].reshape(query.ways, -1, scored.shape[-1])
         hardness = weighting.hardness(by_class)
         chex.assert_rank(hardness, 0)
+        emphasis = emphasis if weighting.weighs else 0.0
     weakest = query.class_means(correct).argmin()
     return TaskReport(loss, correct.mean(), hardness, log_weights(hardness, emphasis), weakest)
 
