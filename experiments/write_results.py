@@ -11,6 +11,7 @@ from absl import app
 import baselines
 import dtn
 import expert_training
+import search
 from study import pictures
 from study.claims import verdicts
 from study.records import Records
@@ -25,6 +26,7 @@ def rewritten(page: str, records: Records) -> str:
     """Fills in what stands between `<!-- NAME -->` and `<!-- end -->`."""
     first = baselines.study("cpu").tables.values()
     parts = {"baselines": [table.markdown(records) for table in first]}
+    parts["search"] = [table.markdown(records) for table in search.study("cpu").tables.values()]
     shown = {(cell.run, cell.test) for table in first for cell in table.cells()}
     for name, study_at in _PAPERS.items():
         scales = {scale: study_at(scale) for scale in SCALES}

@@ -10,16 +10,18 @@ from scipy import stats
 import baselines
 import dtn
 import expert_training
+import search
 import write_results
-from metalearn_jax import InputError
-from metalearn_jax.experiment import build, with_defaults
+from metalearn_jax import InputError, data, evaluation
+from metalearn_jax.experiment import build, load_model, with_defaults
 from study import claims, command, pictures, runs
 from study.claims import Study
 from study.records import COMMITTED, Records
 from study.runs import Run
 from study.tables import SCALES, Cell, Table
 
-STUDIES = [each.study(scale) for each in (baselines, expert_training, dtn) for scale in SCALES]
+BINARIES = (baselines, expert_training, dtn, search)
+STUDIES = [each.study(scale) for each in BINARIES for scale in SCALES]
 CELLS = [cell for study in STUDIES for table in study.tables.values() for cell in table.cells()]
 ONE_SHOT = runs.Test(1)
 
@@ -33,6 +35,9 @@ class Given:
     def accuracies(self, run, test):
         means = self.means.get(run.recipe, [])
         return means[run.seed] + np.tile([-5.0, 5.0], 50) if run.seed < len(means) else None
+
+    def read(self, run):
+        return {"training_seconds": 60 * (1 + run.seed)}
 
 
 def cell(name, published=None, seed=None):
@@ -92,6 +97,15 @@ def test_a_gain_can_be_set_against_another_or_against_none():
     assert verdicts == [claims.NOT_REPRODUCED, claims.REPRODUCED]
 
 
+def test_a_table_of_our_own_pairs_each_row_with_its_base():
+    table = Table("", ["A"], {name: [cell(name)] for name in "abc"}, against="a")
+    assert table.markdown(Given(a=[60, 62, 64], b=[63, 65])).splitlines()[-3:] == [
+        "| a | 62.0 ± 5.0 (± 1.0), 3 seeds | - | 2.0 |",
+        "| b | 64.0 ± 12.7 (± 1.0), 2 seeds | +3.0 ± 0.0 (± 0.0), 2 seeds | 1.5 |",
+        "| c | not run | - | - |",
+    ]
+
+
 def test_an_accuracy_is_judged_on_the_papers_data_alone():
     def verdict(mean, is_same_data=True):
         return claims.level("", cell("a", 70), is_same_data).judge(Given(a=[mean])).verdict
@@ -117,13 +131,15 @@ def test_a_table_is_run_once_and_again_when_its_recipe_changes(tmp_path, monkeyp
     monkeypatch.setattr(runs, "recipe", runs.recipe.__wrapped__)
     held = Cell(runs.changed("tiny", tasks=100), ONE_SHOT)
     table = Table("Title", ["1-shot"], {"a": [cell("tiny", 12.3)], "b": [held]}, axis="letter")
+    validated = Cell(Run("tiny"), runs.Test(1, runs.VALIDATION))
+    tables = {"one": table, "other": Table("", ["1-shot"], {"a": [validated]})}
     root = tmp_path / "trial"
     records = Records(root / "results", trial=True)
 
     def printed(*arguments):
         with flagsaver.flagsaver():
             flags.FLAGS(["study", f"--workdir={tmp_path}", "--trial", *arguments])
-            assert command.run(lambda _: Study({"one": table}), ["one"]) == 0
+            assert command.run(lambda _: Study(tables), ["one"]) == 0
         return capsys.readouterr().out
 
     assert printed("--dry_run").startswith("2 of 2 runs are left, of about 6.0 CPU core-hours")
@@ -136,6 +152,9 @@ def test_a_table_is_run_once_and_again_when_its_recipe_changes(tmp_path, monkeyp
     (stored,) = root.glob("tiny/*/evaluations/*.json")
     expected = json.loads(stored.read_text())["episode_accuracies"]
     np.testing.assert_allclose(records.accuracies(Run("tiny"), ONE_SHOT) / 100, expected, atol=1e-5)
+    model, val = load_model(stored.parents[1]), data.load_dataset("glyphs", image_size=16).val
+    score = evaluation.evaluate(model.learner, model.state, val, data.TaskShape(), 2)
+    assert validated.accuracies(records)[0] == pytest.approx(100 * score.accuracies)
     assert printed("--rows=a").startswith("0 of 1")
     (tmp_path / "tiny.flags").write_text(f"{recipe}--learning_rate=0.1\n")
     assert printed("--rows=a", "--dry_run").startswith("1 of 1")
@@ -170,7 +189,7 @@ def test_each_measured_recipe_expects_what_was_measured():
 def test_the_results_page_is_current(tmp_path):
     page = write_results.PAGE.read_text(encoding="utf-8")
     assert write_results.rewritten(page, Records()) == page
-    assert page.count("<!-- end -->") == 3
+    assert page.count("<!-- end -->") == 4
     pictures.plot_gains(
         {"": expert_training.study("cpu").claims}, Records(), tmp_path / "gains.png"
     )

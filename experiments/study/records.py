@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,16 @@ import jax
 import numpy as np
 from filelock import FileLock
 
-from metalearn_jax import InputError, data, experiment
+from metalearn_jax import InputError, data, evaluation, experiment
 from metalearn_jax.files import read_json, write_json
-from study.runs import Run, Test
+from study.runs import VALIDATION, Run, Test
 
 FORMAT_VERSION = 1
 COMMITTED = Path(__file__).parents[1] / "results"
 _WAYS, _QUERIES, _EPISODES = 5, 15, 1000
 # A run's own test has the episodes of its seed, which pair with no other seed's. It is not used.
 _OWN_EPISODES = 40
+_DATA_OPTIONS = ("image_size", "merge_validation")
 _TRIAL = {"val_episodes": 2, "eval_episodes": 2}
 
 
@@ -72,18 +73,9 @@ class Records:
         # Another machine trains a slightly different model, and a record describes one model.
         correct = old["correct"] if old.get("state") == result["state"] else {}
         for name in sorted({*map(str, tests), *old.get("correct", ())} - correct.keys()):
-            shots, difficulty = name.split("shot_")
-            tested, _ = experiment.evaluate_experiment(
-                self.workdir(root, run),
-                difficulty,
-                ways=_WAYS,
-                shots=int(shots),
-                queries=_QUERIES,
-                eval_episodes=2 if self.trial else _EPISODES,
-                seed=0,
-            )
-            counts = (round(each * _WAYS * _QUERIES) for each in tested["episode_accuracies"])
-            correct[name] = " ".join(map(str, counts))
+            shots, kind = name.split("shot_")
+            accuracies = self._score(self.workdir(root, run), Test(int(shots), kind))
+            correct[name] = " ".join(str(round(each * _WAYS * _QUERIES)) for each in accuracies)
         history = result["history"]
         record = {
             "format_version": FORMAT_VERSION,
@@ -107,14 +99,29 @@ class Records:
         write_json(self._path(run), record)
         jax.clear_caches()  # Or the programs of dozens of runs would fill the memory.
 
+    def _score(self, workdir: Path, test: Test) -> Iterable[float]:
+        shape, episodes = (
+            data.TaskShape(_WAYS, test.shots, _QUERIES),
+            2 if self.trial else _EPISODES,
+        )
+        if test.kind == VALIDATION:
+            model = experiment.load_model(workdir)
+            images = _dataset(model.settings).val
+            return evaluation.evaluate(
+                model.learner, model.state, images, shape, episodes
+            ).accuracies
+        tested, _ = experiment.evaluate_experiment(
+            workdir, test.kind, **dataclasses.asdict(shape), eval_episodes=episodes, seed=0
+        )
+        return tested["episode_accuracies"]
+
     def _require_same_images(self, settings: experiment.Settings) -> None:
         """Or runs would be paired that differ in more than their settings."""
-        options = {name: getattr(settings, name) for name in ("image_size", "merge_validation")}
-        dataset = data.load_dataset(settings.data, data_dir=settings.data_dir, **options)
-        fingerprints = {split: images.fingerprint for split, images in dataset._asdict().items()}
+        splits = _dataset(settings)._asdict()
+        fingerprints = {split: images.fingerprint for split, images in splits.items()}
         for path in self.folder.glob("*/[!.]*.json"):
             other = read_json(path, FORMAT_VERSION)
-            is_alike = all(other["settings"].get(name) == each for name, each in options.items())
+            is_alike = all(other["settings"].get(n) == getattr(settings, n) for n in _DATA_OPTIONS)
             is_same = other["fingerprint"] == fingerprints
             if other["settings"]["data"] == settings.data and is_alike and not is_same:
                 raise InputError(
@@ -138,3 +145,8 @@ class Records:
 
     def _path(self, run: Run) -> Path:
         return self.folder / f"{run.name}.json"
+
+
+def _dataset(settings: experiment.Settings) -> data.Dataset:
+    options = {name: getattr(settings, name) for name in _DATA_OPTIONS}
+    return data.load_dataset(settings.data, data_dir=settings.data_dir, **options)

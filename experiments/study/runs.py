@@ -10,16 +10,23 @@ from metalearn_jax.cli.main import parse
 from metalearn_jax.experiment import Settings, with_defaults
 
 RECIPES = Path(__file__).parents[1] / "flags"
+VALIDATION = "validation"
+"""Random tasks of the validation classes."""
 
 
 class Test(NamedTuple):
-    """All models are tested on the same 5-way episodes with 15 queries, so that they pair up."""
+    """All models are scored on the same 5-way episodes with 15 queries, so that they pair up.
+
+    Attributes:
+        shots: support images per class.
+        kind: "random", "easy" or "hard" tasks of the test classes, or `VALIDATION`.
+    """
 
     shots: int
-    difficulty: str = "random"
+    kind: str = "random"
 
     def __str__(self) -> str:
-        return f"{self.shots}shot_{self.difficulty}"
+        return f"{self.shots}shot_{self.kind}"
 
 
 class Run(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metalearn_jax.evaluation import Estimate, estimate
+from metalearn_jax.evaluation import Estimate, estimate, paired_difference
 from study.records import Records
 from study.runs import Run, Test
 
@@ -31,6 +31,12 @@ class Cell(NamedTuple):
         found = {run.seed: records.accuracies(run, self.test) for run in self.runs(MOST_SEEDS)}
         return {seed: each for seed, each in found.items() if each is not None}
 
+    def minutes(self, records: Records) -> str:
+        """The mean training time."""
+        found = (records.read(self.run._replace(seed=seed)) for seed in self.accuracies(records))
+        seconds = [record["training_seconds"] for record in found if record]
+        return f"{np.mean(seconds) / 60:.1f}" if seconds else "-"
+
 
 class Table(NamedTuple):
     """What one command runs.
@@ -42,6 +48,8 @@ class Table(NamedTuple):
         seeds: how many are run unless the command says otherwise.
         axis: for a plot, what the labels of the rows are values of.
         draw: for pictures of a trained model, draws them from its work directory.
+        against: for a table of our own, the row that the others are set against. Gains over it and
+            training times then stand in place of published figures.
     """
 
     title: str
@@ -50,6 +58,7 @@ class Table(NamedTuple):
     seeds: int = 3
     axis: str | None = None
     draw: Callable[[Path], list[Path]] | None = None
+    against: str | None = None
 
     def cells(self) -> Iterator[Cell]:
         return (cell for row in self.rows.values() for cell in row)
@@ -60,6 +69,12 @@ class Table(NamedTuple):
             [label, *(part for cell in cells for part in _beside(cell, records))]
             for label, cells in self.rows.items()
         ]
+        if self.against:
+            header = [*(part for column in self.columns for part in (column, "Gain")), "Minutes"]
+            rows = [
+                [label, *_against(cells, self.rows[self.against], records)]
+                for label, cells in self.rows.items()
+            ]
         return f"{self.title}\n\n{markdown([self.axis or '', *header], rows)}"
 
 
@@ -75,7 +90,22 @@ def with_intervals(found: Estimate, seeds: int, sign: str = "") -> str:
     return f"{mean} ± {found.ci95_seeds:.1f} {episodes}, {seeds} seeds"
 
 
-def _beside(cell: Cell, records: Records) -> tuple[str, str]:
+def _ours(cell: Cell, records: Records) -> str:
     found = cell.accuracies(records)
-    ours = with_intervals(estimate(found), len(found)) if found else "not run"
-    return "-" if cell.published is None else f"{cell.published:.1f}", ours
+    return with_intervals(estimate(found), len(found)) if found else "not run"
+
+
+def _beside(cell: Cell, records: Records) -> tuple[str, str]:
+    return "-" if cell.published is None else f"{cell.published:.1f}", _ours(cell, records)
+
+
+def _against(cells: list[Cell], bases: list[Cell], records: Records) -> Iterator[str]:
+    for cell, base in zip(cells, bases, strict=True):
+        yield _ours(cell, records)
+        sides = cell.accuracies(records), base.accuracies(records)
+        if cell != base and (seeds := sides[0].keys() & sides[1].keys()):
+            gain = paired_difference(*({seed: side[seed] for seed in seeds} for side in sides))
+            yield with_intervals(gain, len(seeds), "+")
+        else:
+            yield "-"
+    yield cells[0].minutes(records)
