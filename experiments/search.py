@@ -1,6 +1,6 @@
 """Beyond the papers: a search on the validation classes of CIFAR-FS, and one test of its winner.
 
-python experiments/search.py curricula|dtn ... [--data_root=DIR]
+python experiments/search.py curricula|winner|dtn ... [--data_root=DIR]
 """
 
 from typing import Any
@@ -33,25 +33,32 @@ _DTN: dict[str, dict[str, Any]] = {
     "HSIC": {"curriculum": "co_tham_hsic"},
     "Separation": _SEPARATION,
 }
+# The best row of the first seed on validation classes. No other goes on to the test classes.
+WINNER = "OAT"
 
 
 def study(scale: str) -> Study:
     """There is one scale."""
-
-    def table(title: str, recipe: str, shots: tuple[int, ...], rows: dict[str, Any]) -> Table:
-        cells = {
-            label: [Cell(changed(recipe, **changes), Test(count, VALIDATION)) for count in shots]
-            for label, changes in rows.items()
-        }
-        columns = [f"{count}-shot" for count in shots]
-        return Table(f"{title}, on validation classes", columns, cells, 1, against="Uniform")
-
+    meta_sgd, dtn = "meta_sgd_cifar_fs_5shot", "dtn_cifar_fs_5shot"
+    finalists = {label: _META_SGD[label] for label in ("Uniform", WINNER)}
+    one_shot, five_shot = Test(1, VALIDATION), Test(5, VALIDATION)
     return Study(
         {
-            "curricula": table("Meta-SGD", "meta_sgd_cifar_fs_5shot", (5,), _META_SGD),
-            "dtn": table("DTN under Co-THAM", "dtn_cifar_fs_5shot", (1, 5), _DTN),
+            "curricula": _table("Meta-SGD, validation classes", meta_sgd, _META_SGD, [five_shot]),
+            "winner": _table("Meta-SGD, test classes", meta_sgd, finalists, [Test(5)], seeds=3),
+            "dtn": _table("DTN, validation classes", dtn, _DTN, [one_shot, five_shot]),
         }
     )
+
+
+def _table(
+    title: str, recipe: str, rows: dict[str, Any], tests: list[Test], seeds: int = 1
+) -> Table:
+    cells = {
+        label: [Cell(changed(recipe, **changes), test) for test in tests]
+        for label, changes in rows.items()
+    }
+    return Table(title, [f"{test.shots}-shot" for test in tests], cells, seeds, against="Uniform")
 
 
 if __name__ == "__main__":

@@ -186,6 +186,11 @@ def test_each_measured_recipe_expects_what_was_measured():
                 assert np.mean(list(found.values())) == pytest.approx(expected, abs=0.5)
 
 
+def test_the_winner_of_the_search_is_the_best_on_validation():
+    rows = search.study("cpu").tables["curricula"].rows
+    assert max(rows, key=lambda row: rows[row][0].accuracies(Records())[0].mean()) == search.WINNER
+
+
 def test_the_results_page_is_current(tmp_path):
     page = write_results.PAGE.read_text(encoding="utf-8")
     assert write_results.rewritten(page, Records()) == page
