@@ -33,7 +33,7 @@ _DTN: dict[str, dict[str, Any]] = {
     "HSIC": {"curriculum": "co_tham_hsic"},
     "Separation": _SEPARATION,
 }
-# The best row of the first seed on validation classes. No other goes on to the test classes.
+# The best row on validation classes.
 WINNER = "OAT"
 
 
@@ -45,20 +45,21 @@ def study(scale: str) -> Study:
     return Study(
         {
             "curricula": _table("Meta-SGD, validation classes", meta_sgd, _META_SGD, [five_shot]),
-            "winner": _table("Meta-SGD, test classes", meta_sgd, finalists, [Test(5)], seeds=3),
+            "winner": _table("Meta-SGD, test classes", meta_sgd, finalists, [Test(5)], seed=None),
             "dtn": _table("DTN, validation classes", dtn, _DTN, [one_shot, five_shot]),
         }
     )
 
 
 def _table(
-    title: str, recipe: str, rows: dict[str, Any], tests: list[Test], seeds: int = 1
+    title: str, recipe: str, rows: dict[str, Any], tests: list[Test], seed: int | None = 0
 ) -> Table:
+    """Candidates have one seed each, so that the winner's further seeds do not change its row."""
     cells = {
-        label: [Cell(changed(recipe, **changes), test) for test in tests]
+        label: [Cell(changed(recipe, **changes), test, seed=seed) for test in tests]
         for label, changes in rows.items()
     }
-    return Table(title, [f"{test.shots}-shot" for test in tests], cells, seeds, against="Uniform")
+    return Table(title, [f"{test.shots}-shot" for test in tests], cells, against="Uniform")
 
 
 if __name__ == "__main__":

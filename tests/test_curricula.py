@@ -140,6 +140,12 @@ def test_replay_draws_the_last_random_tasks_by_equation_8(emphasis, hardness, sh
     assert counts(data.Moment(emphasis)).sum() < 50
 
 
+@pytest.mark.parametrize("share", [0, 0.95])
+def test_replay_needs_both_random_and_replayed_tasks(share):
+    with pytest.raises(InputError, match="share of replayed tasks"):
+        curricula.replay(share=share)
+
+
 def test_replay_finds_planted_twins_and_weighs_all_tasks_alike(tmp_path):
     def with_twins(name):
         images = image_set([4] * 6, name=name)

@@ -47,12 +47,12 @@ def run(study_at: Callable[[str], Study], names: list[str]) -> int:
     folder = root / "results" if _TRIAL.value else Path(_RESULTS.value or COMMITTED).expanduser()
     records = Records(folder, _TRIAL.value)
 
-    wanted, tests = _chosen_runs(tables.values()), _tests_by_run(study)
+    wanted = _chosen_runs(tables.values())
     drawn = {next(table.cells()).run for table in tables.values() if table.draw}
 
     def is_left(each: Run) -> bool:
         has_model = (records.workdir(root, each) / "result.json").exists()
-        is_tested = not records.lacks(each, tests[each._replace(seed=0)])
+        is_tested = not records.lacks(each, _tests_of(each, study))
         return not is_tested or (each in drawn and not has_model)
 
     left = list(filter(is_left, wanted))
@@ -64,7 +64,7 @@ def run(study_at: Callable[[str], Study], names: list[str]) -> int:
     if not _DRY_RUN.value:
         devices.use_every_core(4)
         for each in left:
-            failures += not _complete(each, tests[each._replace(seed=0)], records, root, is_left)
+            failures += not _complete(each, _tests_of(each, study), records, root, is_left)
 
     root.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
@@ -98,13 +98,10 @@ def _chosen_runs(tables: Iterable[Table]) -> list[Run]:
     return sorted(dict.fromkeys(runs), key=lambda each: each.seed)
 
 
-def _tests_by_run(study: Study) -> dict[Run, set[Test]]:
+def _tests_of(each: Run, study: Study) -> set[Test]:
     """Those of every table, as a later one may no longer find the checkpoint."""
-    tests: dict[Run, set[Test]] = {}
-    for table in study.tables.values():
-        for cell in table.cells():
-            tests.setdefault(cell.run, set()).add(cell.test)
-    return tests
+    cells = (cell for table in study.tables.values() for cell in table.cells())
+    return {cell.test for cell in cells if each in cell.runs(each.seed + 1)}
 
 
 def _complete(

@@ -12,6 +12,7 @@ import numpy as np
 from filelock import FileLock
 
 from metalearn_jax import InputError, data, evaluation, experiment
+from metalearn_jax.experiment.commands import open_for_test
 from metalearn_jax.files import read_json, write_json
 from study.runs import VALIDATION, Run, Test
 
@@ -20,7 +21,6 @@ COMMITTED = Path(__file__).parents[1] / "results"
 _WAYS, _QUERIES, _EPISODES = 5, 15, 1000
 # A run's own test has the episodes of its seed, which pair with no other seed's. It is not used.
 _OWN_EPISODES = 40
-_DATA_OPTIONS = ("image_size", "merge_validation")
 _TRIAL = {"val_episodes": 2, "eval_episodes": 2}
 
 
@@ -105,8 +105,7 @@ class Records:
             2 if self.trial else _EPISODES,
         )
         if test.kind == VALIDATION:
-            model = experiment.load_model(workdir)
-            images = _dataset(model.settings).val
+            model, images = open_for_test(workdir, "val", {})
             return evaluation.evaluate(
                 model.learner, model.state, images, shape, episodes
             ).accuracies
@@ -117,11 +116,12 @@ class Records:
 
     def _require_same_images(self, settings: experiment.Settings) -> None:
         """Or runs would be paired that differ in more than their settings."""
-        splits = _dataset(settings)._asdict()
-        fingerprints = {split: images.fingerprint for split, images in splits.items()}
+        options = {name: getattr(settings, name) for name in ("image_size", "merge_validation")}
+        dataset = data.load_dataset(settings.data, data_dir=settings.data_dir, **options)
+        fingerprints = {split: images.fingerprint for split, images in dataset._asdict().items()}
         for path in self.folder.glob("*/[!.]*.json"):
             other = read_json(path, FORMAT_VERSION)
-            is_alike = all(other["settings"].get(n) == getattr(settings, n) for n in _DATA_OPTIONS)
+            is_alike = all(other["settings"].get(name) == each for name, each in options.items())
             is_same = other["fingerprint"] == fingerprints
             if other["settings"]["data"] == settings.data and is_alike and not is_same:
                 raise InputError(
@@ -145,8 +145,3 @@ class Records:
 
     def _path(self, run: Run) -> Path:
         return self.folder / f"{run.name}.json"
-
-
-def _dataset(settings: experiment.Settings) -> data.Dataset:
-    options = {name: getattr(settings, name) for name in _DATA_OPTIONS}
-    return data.load_dataset(settings.data, data_dir=settings.data_dir, **options)

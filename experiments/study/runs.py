@@ -47,11 +47,11 @@ class Run(NamedTuple):
 
     @property
     def core_hours(self) -> float:
-        """The recipe's stated cost, in proportion to the tasks."""
+        """The recipe's stated cost, in proportion to the tasks and auxiliary batches."""
         text = _flagfile(self.recipe).read_text(encoding="utf-8")
         stated = re.search(r"^# Cost: ([\d.]+) core-hours", text, re.MULTILINE)
         assert stated is not None
-        return float(stated[1]) * (self.settings.tasks or 0) / (recipe(self.recipe).tasks or 1)
+        return float(stated[1]) * _work(self.settings) / _work(recipe(self.recipe))
 
 
 def changed(name: str, **changes: Any) -> Run:
@@ -65,6 +65,12 @@ def recipe(name: str) -> Settings:
     flags = parse("train", [f"--flagfile={_flagfile(name)}", "--workdir=unused"])
     del flags["workdir"]
     return Settings(**flags)
+
+
+def _work(settings: Settings) -> float:
+    """An auxiliary batch takes between a fifth and half of a task's time."""
+    filled: Any = with_defaults(settings)
+    return filled.tasks * (1 + (filled.auxiliary_ratio or 0) / 3)
 
 
 def _flagfile(name: str) -> Path:

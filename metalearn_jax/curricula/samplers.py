@@ -55,7 +55,8 @@ def semantic_classes(probability: float) -> Sampler:
 
 def mined_classes(share: float) -> Sampler:
     """Starts each round with tasks made of the classes that failed in the round before."""
-    _check_share(share)
+    if not 0 < share < 1:
+        raise InputError(f"The share of hard tasks is {share}; set it between 0 and 1.")
 
     def sampler(images: ImageSet, ways: int) -> ClassDraw:
         def draw(rng: np.random.Generator, moment: Moment) -> np.ndarray:
@@ -74,7 +75,8 @@ def mined_classes(share: float) -> Sampler:
 
 def replayed_classes(share: float) -> Sampler:
     """Starts each round with the classes of tasks of the round before, drawn by Eq. 8's weights."""
-    _check_share(share)
+    if not 0 < share <= 0.9:  # A round can have as few as twelve tasks, and some must be random.
+        raise InputError(f"The share of replayed tasks is {share}; set it above 0, up to 0.9.")
 
     def sampler(images: ImageSet, ways: int) -> ClassDraw:
         def draw(rng: np.random.Generator, moment: Moment) -> np.ndarray:
@@ -90,11 +92,6 @@ def replayed_classes(share: float) -> Sampler:
         return draw
 
     return sampler
-
-
-def _check_share(share: float) -> None:
-    if not 0 < share < 1:
-        raise InputError(f"The share of hard tasks is {share}; set it between 0 and 1.")
 
 
 def _families(images: ImageSet) -> list[list[int]]:
