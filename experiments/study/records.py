@@ -100,15 +100,12 @@ class Records:
         jax.clear_caches()  # Or the programs of dozens of runs would fill the memory.
 
     def _score(self, workdir: Path, test: Test) -> Iterable[float]:
-        shape, episodes = (
-            data.TaskShape(_WAYS, test.shots, _QUERIES),
-            2 if self.trial else _EPISODES,
-        )
+        shape = data.TaskShape(_WAYS, test.shots, _QUERIES)
+        episodes = 2 if self.trial else _EPISODES
         if test.kind == VALIDATION:
             model, images = open_for_test(workdir, "val", {})
-            return evaluation.evaluate(
-                model.learner, model.state, images, shape, episodes
-            ).accuracies
+            score = evaluation.evaluate(model.learner, model.state, images, shape, episodes)
+            return score.accuracies
         tested, _ = experiment.evaluate_experiment(
             workdir, test.kind, **dataclasses.asdict(shape), eval_episodes=episodes, seed=0
         )
