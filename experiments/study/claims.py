@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from metalearn_jax.evaluation import Estimate, estimate, paired_difference
+from metalearn_jax.evaluation import Estimate, estimate
 from study.records import Records
-from study.tables import Cell, Table, markdown, with_intervals
+from study.tables import Cell, Table, difference, markdown, with_intervals
 
 FEWEST_SEEDS = 3
 # Points by which an accuracy may fall short of the published one.
@@ -79,18 +79,12 @@ def _contrast(
         published -= sum(cell.published or 0 for cell in minus)
 
     def judge(records: Records) -> Finding:
-        runs = {cell: cell.accuracies(records) for cell in plus + minus}
-        seeds = sorted(set.intersection(*map(set, runs.values())))
-        if not seeds:
+        if not (paired := difference(plus, minus, records)):
             return Finding()
-        sums = (
-            {seed: np.sum([runs[cell][seed] for cell in side], 0) for seed in seeds}
-            for side in (plus, minus)
-        )
-        found = paired_difference(*sums)
+        found, seeds = paired
         low, high = found.mean - half_width(found), found.mean + half_width(found)
-        said = verdict(low, high, published or 0) if len(seeds) >= FEWEST_SEEDS else UNDECIDED
-        return Finding(said, with_intervals(found, len(seeds), "+"), found)
+        said = verdict(low, high, published or 0) if seeds >= FEWEST_SEEDS else UNDECIDED
+        return Finding(said, with_intervals(found, seeds, "+"), found)
 
     return Claim(text, published, judge)
 

@@ -64,15 +64,16 @@ class Table(NamedTuple):
         return (cell for row in self.rows.values() for cell in row)
 
     def markdown(self, records: Records) -> str:
-        header = [part for column in self.columns for part in (f"{column}, published", "Ours")]
-        rows = [
-            [label, *(part for cell in cells for part in _beside(cell, records))]
-            for label, cells in self.rows.items()
-        ]
         if self.against:
             header = [*(part for column in self.columns for part in (column, "Gain")), "Minutes"]
             rows = [
                 [label, *_against(cells, self.rows[self.against], records)]
+                for label, cells in self.rows.items()
+            ]
+        else:
+            header = [part for column in self.columns for part in (f"{column}, published", "Ours")]
+            rows = [
+                [label, *(part for cell in cells for part in _beside(cell, records))]
                 for label, cells in self.rows.items()
             ]
         return f"{self.title}\n\n{markdown([self.axis or '', *header], rows)}"
@@ -81,6 +82,21 @@ class Table(NamedTuple):
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def difference(
+    plus: Sequence[Cell], minus: Sequence[Cell], records: Records
+) -> tuple[Estimate, int] | None:
+    """The sum of some accuracies less that of others, and how many seeds all of them have."""
+    runs = {cell: cell.accuracies(records) for cell in (*plus, *minus)}
+    seeds = sorted(set.intersection(*map(set, runs.values())))
+    if not seeds:
+        return None
+    sums = (
+        {seed: np.sum([runs[cell][seed] for cell in side], 0) for seed in seeds}
+        for side in (plus, minus)
+    )
+    return paired_difference(*sums), len(seeds)
 
 
 def with_intervals(found: Estimate, seeds: int, sign: str = "") -> str:
@@ -102,10 +118,6 @@ def _beside(cell: Cell, records: Records) -> tuple[str, str]:
 def _against(cells: list[Cell], bases: list[Cell], records: Records) -> Iterator[str]:
     for cell, base in zip(cells, bases, strict=True):
         yield _ours(cell, records)
-        sides = cell.accuracies(records), base.accuracies(records)
-        if cell != base and (seeds := sides[0].keys() & sides[1].keys()):
-            gain = paired_difference(*({seed: side[seed] for seed in seeds} for side in sides))
-            yield with_intervals(gain, len(seeds), "+")
-        else:
-            yield "-"
+        gain = None if cell == base else difference([cell], [base], records)
+        yield with_intervals(*gain, "+") if gain else "-"
     yield cells[0].minutes(records)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metalearn_jax.data.episodes import ClassDraw, Moment, Sampler
+from metalearn_jax.data.episodes import ClassDraw, Moment, Sampler, random_classes
 from metalearn_jax.data.image_set import ImageSet
 from metalearn_jax.errors import InputError
 from metalearn_jax.hardness import SCORE_RANGE
@@ -59,8 +59,10 @@ def mined_classes(share: float) -> Sampler:
         raise InputError(f"The share of hard tasks is {share}; set it between 0 and 1.")
 
     def sampler(images: ImageSet, ways: int) -> ClassDraw:
+        at_random = random_classes(images, ways)
+
         def draw(rng: np.random.Generator, moment: Moment) -> np.ndarray:
-            drawn = rng.choice(len(images.classes), ways, replace=False)
+            drawn = np.asarray(at_random(rng, moment))
             if moment.round_progress >= share:
                 return drawn
             # Only random tasks feed the pool: mined ones would keep nominating themselves.
@@ -79,12 +81,14 @@ def replayed_classes(share: float) -> Sampler:
         raise InputError(f"The share of replayed tasks is {share}; set it above 0, up to 0.9.")
 
     def sampler(images: ImageSet, ways: int) -> ClassDraw:
+        at_random = random_classes(images, ways)
+
         def draw(rng: np.random.Generator, moment: Moment) -> np.ndarray:
             count = len(moment.last_hardness)
             # As in mining, a task that was itself a replay is not replayed again.
             pool = np.flatnonzero(np.arange(count) / count >= share)
             if moment.round_progress >= share or not pool.size:
-                return rng.choice(len(images.classes), ways, replace=False)
+                return np.asarray(at_random(rng, moment))
             logs = moment.emphasis * np.log(np.clip(moment.last_hardness, *SCORE_RANGE)[pool])
             # The largest after Gumbel noise is a draw from the softmax, and cannot overflow.
             return np.array(moment.last_tasks[pool[np.argmax(rng.gumbel(logs))]])
