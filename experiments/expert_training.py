@@ -1,6 +1,6 @@
 """The tables and figures of Expert Training (Zhou, Wang, Cai, Zhou, Hu and Wang).
 
-python experiments/expert_training.py table1..table6|figure6|figure7 ... [--scale=paper]
+python experiments/expert_training.py table1..table6|figure6|figure7|mini ... [--scale=paper]
 """
 
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ _SHOTS = (1, 5)
 _COLUMNS = ("1-shot", "5-shot")
 _HSIC = {"curriculum": "co_tham_hsic"}
 _LAMBDA = {1: "1/4", 5: "1/3"}
+# A third of the paper's tasks, with a rate that decays so that so short a run ends settled.
+_SHORTER = {"tasks": 20_000, "rate_decay": "cosine", "schedule": "6M"}
 
 
 def study(scale: str) -> Study:
@@ -83,7 +85,18 @@ def study(scale: str) -> Study:
     tables["table6"] = _by_difficulty(*(cells[1] for cells in sketches.values()))
     tables["figure6"] = _by_lambda(uniform, hsic)
     tables["figure7"] = _by_batch_size(maml[0])
+    if scale == "cpu":
+        tables["mini"] = _on_the_papers_data({"Uniform": uniform[0], "HSIC": hsic[0]})
     return Study(tables, list(_claims(tables)))
+
+
+def _on_the_papers_data(cells: dict[str, Cell]) -> Table:
+    recipe = "meta_sgd_mini_imagenet_1shot"
+    rows = {
+        label: [cell._replace(run=changed(recipe, **dict(cell.run.changes), **_SHORTER))]
+        for label, cell in cells.items()
+    }
+    return Table("Table I on miniImageNet, with a third of the tasks", ["1-shot"], rows, seeds=1)
 
 
 def _by_difficulty(uniform: Cell, hsic: Cell) -> Table:
@@ -155,6 +168,9 @@ def _claims(tables: dict[str, Table]) -> Iterator[Claim]:
                 yield gain(
                     f"Table {number}: {better} over {worse}, {pair[0].test.shots}-shot", *pair
                 )
+    if "mini" in tables:
+        uniform, hsic = tables["mini"].cells()
+        yield gain("Table I: HSIC over Uniform, 1-shot, on miniImageNet", hsic, uniform)
     one_shot, five_shot = zip(*(tables["table2"].rows[n] for n in ("HSIC", "Uniform")), strict=True)
     yield larger_gain("Table II: HSIC's gain, 5-shot over 1-shot", five_shot, one_shot)
     pairs = {label: cells[::-1] for label, cells in tables["table6"].rows.items()}
