@@ -81,6 +81,16 @@ def test_only_the_chosen_parameters_adapt(selector, expected):
     assert moved == {"head/kernel", "head/bias"} | {f"backbone/block0/{name}" for name in expected}
 
 
+@pytest.mark.parametrize("build", [learners.maml, learners.protonet])
+def test_an_empty_batch_is_refused(build):
+    learner, task = build(Tiny()), random_task()
+    state = random_state(learner, task)
+    with pytest.raises(InputError, match="no images"):
+        learner.adapt(state, jax.tree.map(lambda each: each[:0], task.support))
+    with pytest.raises(InputError, match="no images"):
+        learner.predict(learner.adapt(state, task.support), task.query.images[:0])
+
+
 def test_a_head_cannot_change_its_ways():
     learner = learners.maml(Tiny())
     with pytest.raises(InputError, match="head has 3 classes and the task has 4"):

@@ -33,7 +33,8 @@ class Examples:
     references: jax.Array | None = None
 
     def check(self) -> None:
-        chex.assert_rank([self.images, self.labels], [4, 1])
+        check_images(self.images)
+        chex.assert_rank(self.labels, 1)
         chex.assert_type([self.images, self.labels], [float, int])
         chex.assert_equal_shape_prefix([self.images, self.labels], 1)
 
@@ -49,6 +50,12 @@ class Task(NamedTuple):
 
     support: Examples
     query: Examples
+
+
+def check_images(images: jax.Array) -> None:
+    chex.assert_rank(images, 4)
+    if images.shape[0] == 0:
+        raise InputError("The batch has no images; give at least one.")
 
 
 def to_inputs(pixels: ArrayLike) -> jax.Array:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 
-import chex
 import flax.linen as nn
 import jax
 import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from metalearn_jax.data.tasks import Examples
+from metalearn_jax.data.tasks import Examples, check_images
 from metalearn_jax.errors import InputError, require_at_least
 from metalearn_jax.learners.contract import Learner, LearnerState, Prediction
 from metalearn_jax.learners.inner_loop import descend
@@ -133,7 +132,7 @@ def maml(
         key: jax.Array | None = None,
         training: bool = False,
     ) -> Prediction:
-        chex.assert_rank(images, 4)
+        check_images(images)
         (logits, features), statistics = apply_model(
             model,
             adapted,

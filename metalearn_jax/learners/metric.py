@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 
-from metalearn_jax.data.tasks import Examples
+from metalearn_jax.data.tasks import Examples, check_images
 from metalearn_jax.learners.contract import Learner, LearnerState, Prediction
 from metalearn_jax.learners.model import Model, apply_model, flatten, model_learner
 from metalearn_jax.networks.passes import BatchNorm
@@ -69,7 +68,7 @@ def metric_learner(model: MetricModel, batch_norm: BatchNorm | str = BatchNorm.R
     def predict(
         adapted: _Fitted, images: jax.Array, key: jax.Array | None = None, training: bool = False
     ) -> Prediction:
-        chex.assert_rank(images, 4)
+        check_images(images)
         (logits, features), statistics = apply_model(
             model,
             adapted.state,
