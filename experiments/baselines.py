@@ -59,4 +59,4 @@ def _by_budget(columns: dict[str, Cell]) -> Table:
 
 
 if __name__ == "__main__":
-    main(study)
+    main(study, scales=["cpu"])

@@ -11,7 +11,7 @@ from metalearn_jax import curricula, experiment
 from study.claims import Claim, Study, gain, level, no_gain, scatter
 from study.command import main
 from study.runs import Test, changed, recipe
-from study.tables import Cell, Table
+from study.tables import Cell, Pooled, Table
 
 _SHOTS = (1, 5)
 _COLUMNS = ("1-shot", "5-shot")
@@ -136,6 +136,7 @@ def _claims(tables: dict[str, Table], is_paper: bool) -> Iterator[Claim]:
         (1, "DTN", "ProtoNet"),
         (4, "Two-stage", "Gaussian"),
         (4, "Two-stage", "Delta-encoder"),
+        (4, "Two-stage", "No generator"),
         (4, "OAT", "OAT with no generator"),
         (5, "OAT", "Meta-training"),
         (5, "OAT", "Two-stage"),
@@ -149,16 +150,20 @@ def _claims(tables: dict[str, Table], is_paper: bool) -> Iterator[Claim]:
                 is_same_data = is_paper and number == 1
                 text = f"Table {number}: accuracy of {label}, {shots}"
                 yield level(text, cells[column], is_same_data)
-        seeds = tables["table3"].rows.values()
-        yield scatter(
-            f"Table 3: AT's deviation between seeds over OAT's, {shots}",
-            [cells[column] for cells in seeds],
-            [cells[len(_SHOTS) + column] for cells in seeds],
+        at, oat = (
+            Pooled(tuple(cells[start + column] for cells in tables["table3"].rows.values()))
+            for start in (0, len(_SHOTS))
         )
+        yield scatter(f"Table 3: AT's deviation between seeds over OAT's, {shots}", at, oat)
+        yield gain(f"Table 3: OAT over AT of equal length, {shots}", oat, at)
         for number, better, worse in comparisons:
             rows = tables[f"table{number}"].rows
-            text = f"Table {number}: {better} over {worse}, {shots}"
-            yield gain(text, rows[better][column], rows[worse][column])
+            ahead, behind = rows[better][column], rows[worse][column]
+            # Ours is a mean, and the paper prints the best of its five seeds.
+            if ahead == tables["table5"].rows["OAT"][column]:
+                ahead = ahead._replace(published=oat.published)
+            source = "Control" if behind.published is None else f"Table {number}"
+            yield gain(f"{source}: {better} over {worse}, {shots}", ahead, behind)
         most, usual = (tables["table6"].rows[f"{count} features"][column] for count in (128, 64))
         yield no_gain(f"Table 6: no gain of 128 features over 64, {shots}", most, usual)
 

@@ -155,6 +155,8 @@ def _claims(tables: dict[str, Table]) -> Iterator[Claim]:
         ("II", "table2", "HSIC on sketches", "Uniform on sketches", _SHOTS),
         ("III", "table3", "HSIC", "Reversed", _SHOTS),
         ("III", "table3", "HSIC", "Probabilistic", _SHOTS),
+        ("III", "table3", "Reversed", "Uniform", (5,)),
+        ("III", "table3", "Probabilistic", "Uniform", (5,)),
         ("IV", "table4", "MAML with HSIC", "MAML", _SHOTS),
         ("IV", "table4", "Relation Net with HSIC", "Relation Net", _SHOTS),
         ("V", "table5", "MAML with HSIC", "MAML with hard tasks", _SHOTS),

@@ -63,4 +63,4 @@ def _table(
 
 
 if __name__ == "__main__":
-    main(study)
+    main(study, scales=["cpu"])

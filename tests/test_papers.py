@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -18,12 +19,13 @@ from study import claims, command, pictures, runs
 from study.claims import Study
 from study.records import COMMITTED, Records
 from study.runs import Run
-from study.tables import SCALES, Cell, Table
+from study.tables import SCALES, Cell, Pooled, Table
 
 BINARIES = (baselines, expert_training, dtn, search)
 STUDIES = [each.study(scale) for each in BINARIES for scale in SCALES]
 CELLS = [cell for study in STUDIES for table in study.tables.values() for cell in table.cells()]
 ONE_SHOT = runs.Test(1)
+DTN = Run("dtn_cifar_fs_5shot")
 
 
 class Given:
@@ -97,6 +99,19 @@ def test_a_gain_can_be_set_against_another_or_against_none():
     assert verdicts == [claims.NOT_REPRODUCED, claims.REPRODUCED]
 
 
+def test_pooled_runs_pair_by_their_seeds():
+    each_its_own = Pooled((cell("a", 1, 0), cell("b", 2, 1), cell("c", 6, 2)))
+    claim = claims.gain("", each_its_own, cell("d", 1))
+    found = claim.judge(Given(a=[52, 0, 0], b=[0, 62, 0], c=[0, 0, 72], d=[50, 60, 70]))
+    assert (claim.published, found.ours) == (2, "+2.0 ± 0.0 (± 0.0), 3 seeds")
+
+
+def test_oats_gains_are_judged_against_the_mean_of_the_papers_seeds():
+    published = {claim.text: claim.published for claim in dtn.study("cpu").claims}
+    assert published["Table 5: OAT over Two-stage, 1-shot"] == pytest.approx(62.814 - 61.95)
+    assert published["Table 4: Two-stage over Gaussian, 1-shot"] == pytest.approx(1.81)
+
+
 def test_a_table_of_our_own_pairs_each_row_with_its_base():
     table = Table("", ["A"], {name: [cell(name)] for name in "abc"}, against="a")
     assert table.markdown(Given(a=[60, 62, 64], b=[63, 65])).splitlines()[-3:] == [
@@ -116,7 +131,10 @@ def test_an_accuracy_is_judged_on_the_papers_data_alone():
 
 def test_scatter_is_judged_by_the_f_test():
     offsets = np.arange(5.0)
-    wide, narrow = ([cell(n, k * seed, seed) for seed in range(5)] for n, k in (("a", 4), ("b", 1)))
+    wide, narrow = (
+        Pooled(tuple(cell(name, step * seed, seed) for seed in range(5)))
+        for name, step in (("a", 4), ("b", 1))
+    )
     claim = claims.scatter("", wide, narrow)
     found = [claim.judge(Given(a=ratio * offsets, b=offsets)) for ratio in (4, 2, 1)]
     assert claim.published == pytest.approx(4)
@@ -159,11 +177,54 @@ def test_a_table_is_run_once_and_again_when_its_recipe_changes(tmp_path, monkeyp
     (tmp_path / "tiny.flags").write_text(f"{recipe}--learning_rate=0.1\n")
     assert printed("--rows=a", "--dry_run").startswith("1 of 1")
     (record,) = records.folder.glob("*/*.json")
+    (record.parent / "a note.json").write_text("[]")
     record.write_text(record.read_text().replace('"train": "', '"train": "other'))
     with pytest.raises(InputError, match="from other images"):
         records.train(held.run, root, None)
     with pytest.raises(app.UsageError, match="takes a, b"):
         printed("--rows=c")
+
+
+@pytest.fixture
+def run_dtn(tmp_path):
+    """Runs the binary on a copy of its results."""
+    shutil.copytree(COMMITTED / DTN.recipe, tmp_path / "results" / DTN.recipe)
+
+    def run(*arguments):
+        with flagsaver.flagsaver():
+            folders = [f"--workdir={tmp_path}", f"--results={tmp_path / 'results'}"]
+            return command.run(dtn.study, flags.FLAGS(["dtn", *folders, *arguments])[1:])
+
+    return run
+
+
+def test_a_picture_leaves_the_record_of_its_run_alone(run_dtn, tmp_path, monkeypatch):
+    trained, path = [], tmp_path / "results" / f"{DTN.name}.json"
+    monkeypatch.setattr(command.devices, "use_every_core", lambda _: None)
+    monkeypatch.setattr(Records, "train", lambda _, run, *rest: trained.append(run))
+    assert run_dtn("figure3") == 0
+    assert trained == [DTN]
+    assert path.read_bytes() == (COMMITTED / f"{DTN.name}.json").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"settings": None}, {"correct": {"1shot_random": "1 2"}}, {"correct": {"1shot_random": 5}}],
+)
+def test_a_damaged_result_is_named(run_dtn, tmp_path, damage):
+    path = tmp_path / "results" / f"{DTN.name}.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | damage))
+    with pytest.raises(InputError, match=r"plain\+seed=0.json is damaged"):
+        run_dtn("table5", "--dry_run")
+
+
+def test_what_cannot_run_is_refused_before_any_training(run_dtn, tmp_path):
+    with pytest.raises(InputError, match="cifar_fs; correct --data_root"):
+        run_dtn("figure3", f"--data_root={tmp_path}")
+    with pytest.raises(InputError, match="no mini_imagenet; set --data_root"):
+        run_dtn("table1", "--scale=paper")
+    with pytest.raises(app.UsageError, match="--shots=3"):
+        run_dtn("table1", "--shots=3")
 
 
 def test_the_committed_results_are_those_of_todays_recipes():

@@ -8,7 +8,7 @@ from scipy import stats
 
 from metalearn_jax.evaluation import Estimate, estimate
 from study.records import Records
-from study.tables import Cell, Table, difference, markdown, with_intervals
+from study.tables import Accuracy, Cell, Pooled, Table, difference, markdown, with_intervals
 
 FEWEST_SEEDS = 3
 # Points by which an accuracy may fall short of the published one.
@@ -21,11 +21,12 @@ UNDECIDED, NOT_RUN = "undecided at this scale", "not run"
 
 
 class Finding(NamedTuple):
-    """`gain` is set for a difference of two accuracies."""
+    """`gain` and `seeds` are set for a difference of two accuracies."""
 
     verdict: str = NOT_RUN
     ours: str = "-"
     gain: Estimate | None = None
+    seeds: int = 0
 
 
 class Claim(NamedTuple):
@@ -48,7 +49,7 @@ def half_width(found: Estimate) -> float:
     return max(found.ci95_episodes, found.ci95_seeds or 0)
 
 
-def gain(text: str, better: Cell, worse: Cell) -> Claim:
+def gain(text: str, better: Accuracy, worse: Accuracy) -> Claim:
     """That one accuracy is above another."""
     return _contrast(text, [better], [worse], _verdict)
 
@@ -70,7 +71,10 @@ def no_gain(text: str, other: Cell, base: Cell) -> Claim:
 
 
 def _contrast(
-    text: str, plus: list[Cell], minus: list[Cell], verdict: Callable[[float, float, float], str]
+    text: str,
+    plus: list[Accuracy],
+    minus: list[Accuracy],
+    verdict: Callable[[float, float, float], str],
 ) -> Claim:
     """The sum of some accuracies less that of others, over the seeds that all of them have."""
     published = None
@@ -84,7 +88,7 @@ def _contrast(
         found, seeds = paired
         low, high = found.mean - half_width(found), found.mean + half_width(found)
         said = verdict(low, high, published or 0) if seeds >= FEWEST_SEEDS else UNDECIDED
-        return Finding(said, with_intervals(found, seeds, "+"), found)
+        return Finding(said, with_intervals(found, seeds, "+"), found, seeds)
 
     return Claim(text, published, judge)
 
@@ -104,17 +108,17 @@ def level(text: str, cell: Cell, is_same_data: bool) -> Claim:
     return Claim(text, cell.published, judge)
 
 
-def scatter(text: str, wider: Sequence[Cell], narrower: Sequence[Cell]) -> Claim:
+def scatter(text: str, wider: Pooled, narrower: Pooled) -> Claim:
     """That some single runs vary more than others. The figure is the ratio of their deviations."""
 
     def ratio(sides: Sequence[Sequence[float]]) -> float:
         return float(np.std(sides[0], ddof=1) / np.std(sides[1], ddof=1))
 
-    published = ratio([[cell.published or 0 for cell in side] for side in (wider, narrower)])
+    published = ratio([[cell.published or 0 for cell in side.cells] for side in (wider, narrower)])
 
     def judge(records: Records) -> Finding:
         means = [
-            [float(each.mean()) for cell in side for each in cell.accuracies(records).values()]
+            [float(each.mean()) for each in side.accuracies(records).values()]
             for side in (wider, narrower)
         ]
         if min(map(len, means)) < FEWEST_SEEDS:

@@ -1,7 +1,7 @@
 """The command line of the binaries."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from absl import app, flags, logging
@@ -9,6 +9,7 @@ from filelock import Timeout
 
 from metalearn_jax import DivergedError, InputError, devices
 from metalearn_jax.cli.main import keep_compiled_programs
+from metalearn_jax.data.benchmarks import BENCHMARKS
 from study.claims import Study, verdicts
 from study.pictures import plot_table
 from study.records import COMMITTED, Records
@@ -28,10 +29,14 @@ _DRY_RUN = flags.DEFINE_boolean("dry_run", False, "Print the cost and what is kn
 _TRIAL = flags.DEFINE_boolean("trial", False, "Make three updates of each run, to check a set-up.")
 
 
-def main(study_at: Callable[[str], Study]) -> None:
+def main(study_at: Callable[[str], Study], scales: Sequence[str] = SCALES) -> None:
+    flags.register_validator(_SCALE, scales.__contains__, f"The only scale is {scales[0]}.")
     logging.set_verbosity(logging.WARNING)
     keep_compiled_programs()
-    app.run(lambda argv: run(study_at, argv[1:]))
+    try:
+        app.run(lambda argv: run(study_at, argv[1:]))
+    except (InputError, OSError) as error:
+        sys.exit(str(error))
 
 
 def run(study_at: Callable[[str], Study], names: list[str]) -> int:
@@ -48,6 +53,8 @@ def run(study_at: Callable[[str], Study], names: list[str]) -> int:
     records = Records(folder, _TRIAL.value)
 
     wanted = _chosen_runs(tables.values())
+    if not wanted:
+        raise app.UsageError(f"None of these rows is tested with --shots={_SHOTS.value}.")
     drawn = {next(table.cells()).run for table in tables.values() if table.draw}
 
     def is_left(each: Run) -> bool:
@@ -62,6 +69,7 @@ def run(study_at: Callable[[str], Study], names: list[str]) -> int:
     )
     failures = 0
     if not _DRY_RUN.value:
+        _require_images(left)
         devices.use_every_core(4)
         for each in left:
             failures += not _complete(each, _tests_of(each, study), records, root, is_left)
@@ -112,7 +120,10 @@ def _complete(
         with records.lock(each):
             if is_left(each):  # Another process may have done it by now.
                 print(each.name, flush=True)
-                records.complete(each, tests, root, _data_root())
+                if records.lacks(each, tests):
+                    records.complete(each, tests, root, _data_root())
+                else:  # Only a picture needs the model, so the record stays as it is.
+                    records.train(each, root, _data_root())
     except Timeout:
         print(f"{each.name} is left to the process that has it.", flush=True)
     except (InputError, DivergedError) as error:
@@ -121,6 +132,15 @@ def _complete(
     except KeyboardInterrupt:
         sys.exit("Interrupted; the same command continues.")
     return True
+
+
+def _require_images(runs: Iterable[Run]) -> None:
+    root = _data_root()
+    for name in sorted({each.settings.data for each in runs} & BENCHMARKS.keys()):
+        if root is None and BENCHMARKS[name].tfds_name is None:
+            raise InputError(f"tensorflow-datasets has no {name}; set --data_root.")
+        if root is not None and not (root / name).exists():
+            raise InputError(f"There is no folder {root / name}; correct --data_root.")
 
 
 def _data_root() -> Path | None:

@@ -33,15 +33,13 @@ def plot_table(table: Table, records: Records, path: Path) -> None:
 
 def plot_gains(claims: Mapping[str, Sequence[Claim]], records: Records, path: Path) -> None:
     """Each gain that was run, beside the paper's. `claims` are by the name of their paper."""
-    run = [
-        (
-            claim._replace(text=f"{paper}, {claim.text}{' (1 seed)' * (found.ci95_seeds is None)}"),
-            found,
-        )
-        for paper, own in claims.items()
-        for claim in own
-        if (found := claim.judge(records).gain)
-    ]
+    run = []
+    for paper, own in claims.items():
+        for claim in own:
+            found = claim.judge(records)
+            if found.gain:
+                few = {1: " (1 seed)", 2: " (2 seeds)"}.get(found.seeds, "")
+                run.append((claim._replace(text=f"{paper}, {claim.text}{few}"), found.gain))
     figure = Figure(figsize=(10, 1.6 + 0.35 * len(run)), layout="constrained")
     axes, places = figure.subplots(), range(len(run))
     means, widths = [found.mean for _, found in run], [half_width(found) for _, found in run]
@@ -53,7 +51,9 @@ def plot_gains(claims: Mapping[str, Sequence[Claim]], records: Records, path: Pa
     axes.set(xlabel="gain in accuracy (points)")
     axes.invert_yaxis()
     figure.legend(loc="outside lower center", ncols=2)
-    save_figure(figure, "The papers' gains, and ours on CIFAR-FS at the CPU scale", path)
+    save_figure(
+        figure, "The papers' gains, and ours at the CPU scale (CIFAR-FS unless stated)", path
+    )
 
 
 def plot_curves(table: Table, records: Records, path: Path) -> None:

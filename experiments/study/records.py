@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,13 @@ COMMITTED = Path(__file__).parents[1] / "results"
 _WAYS, _QUERIES, _EPISODES = 5, 15, 1000
 # A run's own test has the episodes of its seed, which pair with no other seed's. It is not used.
 _OWN_EPISODES = 40
+_KINDS = {
+    "settings": dict,
+    "fingerprint": dict,
+    "correct": dict,
+    "curve": list,
+    "training_seconds": int,
+}
 _TRIAL = {"val_episodes": 2, "eval_episodes": 2}
 
 
@@ -40,7 +48,7 @@ class Records:
         """None also if the recipe or a default has changed since."""
         if not self._path(run).exists():
             return None
-        record = read_json(self._path(run), FORMAT_VERSION)
+        record = self._load(self._path(run))
         return record if record["settings"] == self._identity(run) else None
 
     def accuracies(self, run: Run, test: Test) -> np.ndarray | None:
@@ -99,9 +107,23 @@ class Records:
         write_json(self._path(run), record)
         jax.clear_caches()  # Or the programs of dozens of runs would fill the memory.
 
+    @property
+    def _episodes(self) -> int:
+        return 2 if self.trial else _EPISODES
+
+    def _load(self, path: Path) -> dict[str, Any]:
+        record = read_json(path, FORMAT_VERSION)
+        is_whole = all(isinstance(record.get(key), kind) for key, kind in _KINDS.items())
+        if not is_whole or any(
+            not re.fullmatch(rf"\d+( \d+){{{self._episodes - 1}}}", str(counts))
+            for counts in record["correct"].values()
+        ):
+            raise InputError(f"{path} is damaged; restore it, or delete it to repeat its run.")
+        return record
+
     def _score(self, workdir: Path, test: Test) -> Iterable[float]:
         shape = data.TaskShape(_WAYS, test.shots, _QUERIES)
-        episodes = 2 if self.trial else _EPISODES
+        episodes = self._episodes
         if test.kind == VALIDATION:
             model, images = open_for_test(workdir, "val", {})
             score = evaluation.evaluate(model.learner, model.state, images, shape, episodes)
@@ -116,14 +138,14 @@ class Records:
         options = {name: getattr(settings, name) for name in ("image_size", "merge_validation")}
         dataset = data.load_dataset(settings.data, data_dir=settings.data_dir, **options)
         fingerprints = {split: images.fingerprint for split, images in dataset._asdict().items()}
-        for path in self.folder.glob("*/[!.]*.json"):
-            other = read_json(path, FORMAT_VERSION)
+        for path in self.folder.glob("*/[!.]*+seed=*[0-9].json"):
+            other = self._load(path)
             is_alike = all(other["settings"].get(name) == each for name, each in options.items())
             is_same = other["fingerprint"] == fingerprints
             if other["settings"]["data"] == settings.data and is_alike and not is_same:
                 raise InputError(
                     f"{path} comes from other images of {settings.data}, or from another order of "
-                    "them; set results to a new folder."
+                    "them; set --results to a new folder."
                 )
 
     def _settings(self, run: Run) -> experiment.Settings:

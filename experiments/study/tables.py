@@ -38,6 +38,22 @@ class Cell(NamedTuple):
         return f"{np.mean(seconds) / 60:.1f}" if seconds else "-"
 
 
+class Pooled(NamedTuple):
+    """Cells of one seed each, taken as the seeds of one accuracy."""
+
+    cells: tuple[Cell, ...]
+
+    @property
+    def published(self) -> float:
+        return float(np.mean([cell.published or 0 for cell in self.cells]))
+
+    def accuracies(self, records: Records) -> dict[int, np.ndarray]:
+        return dict(found for cell in self.cells for found in cell.accuracies(records).items())
+
+
+Accuracy = Cell | Pooled
+
+
 class Table(NamedTuple):
     """What one command runs.
 
@@ -85,7 +101,7 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def difference(
-    plus: Sequence[Cell], minus: Sequence[Cell], records: Records
+    plus: Sequence[Accuracy], minus: Sequence[Accuracy], records: Records
 ) -> tuple[Estimate, int] | None:
     """The sum of some accuracies less that of others, and how many seeds all of them have."""
     runs = {cell: cell.accuracies(records) for cell in (*plus, *minus)}
@@ -100,7 +116,7 @@ def difference(
 
 
 def with_intervals(found: Estimate, seeds: int, sign: str = "") -> str:
-    mean, episodes = f"{found.mean:{sign}.1f}", f"(± {found.ci95_episodes:.1f})"
+    mean, episodes = f"{found.mean:{sign}z.1f}", f"(± {found.ci95_episodes:.1f})"
     if found.ci95_seeds is None:
         return f"{mean} {episodes}, 1 seed"
     return f"{mean} ± {found.ci95_seeds:.1f} {episodes}, {seeds} seeds"
