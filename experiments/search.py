@@ -33,6 +33,15 @@ _DTN: dict[str, dict[str, Any]] = {
     "HSIC": {"curriculum": "co_tham_hsic"},
     "Separation": _SEPARATION,
 }
+# The generator takes a third of DTN's time and gains nothing on validation classes.
+_BARE = {"generator": "none"}
+_RECIPES: dict[str, dict[str, Any]] = {
+    "DTN": {},
+    "No projection": _BARE | {"feature_width": 256},
+    "16 ways": _BARE | {"ways": 16, "tasks": 720, "tasks_per_batch": 1, "auxiliary_ratio": 25.0},
+    "Less weight decay": _BARE | {"weight_decay": 1e-4},
+    "AT": _BARE | {"schedule": "at"},
+}
 # The best row on validation classes.
 WINNER = "OAT"
 
@@ -47,6 +56,9 @@ def study(scale: str) -> Study:
             "curricula": _table("Meta-SGD, validation classes", meta_sgd, _META_SGD, [five_shot]),
             "winner": _table("Meta-SGD, test classes", meta_sgd, finalists, [Test(5)], seed=None),
             "dtn": _table("DTN, validation classes", dtn, _DTN, [one_shot, five_shot]),
+            "recipes": _table(
+                "Conv-4 recipes, validation classes", dtn, _RECIPES, [one_shot, five_shot]
+            ),
         }
     )
 
@@ -59,7 +71,7 @@ def _table(
         label: [Cell(changed(recipe, **changes), test, seed=seed) for test in tests]
         for label, changes in rows.items()
     }
-    return Table(title, [f"{test.shots}-shot" for test in tests], cells, against="Uniform")
+    return Table(title, [f"{test.shots}-shot" for test in tests], cells, against=next(iter(rows)))
 
 
 if __name__ == "__main__":
