@@ -40,7 +40,6 @@ _RECIPES: dict[str, dict[str, Any]] = {
     "No projection": _BARE | {"feature_width": 256},
     "16 ways": _BARE | {"ways": 16, "tasks": 720, "tasks_per_batch": 1, "auxiliary_ratio": 25.0},
     "Less weight decay": _BARE | {"weight_decay": 1e-4},
-    "AT": _BARE | {"schedule": "at"},
 }
 # The best row on validation classes.
 WINNER = "OAT"
