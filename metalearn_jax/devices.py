@@ -88,9 +88,28 @@ def over_devices(function: Callable[[Any, Any], Any], mesh: Mesh | None) -> Call
     """
     if mesh is None:
         return function
-    # Unchecked, because the check would also sum the inner loop's gradients across devices.
     layout = (PartitionSpec(), PartitionSpec(mesh.axis_names))
-    return jax.shard_map(function, mesh=mesh, in_specs=layout, out_specs=layout, check_vma=False)
+
+    # An empty array, such as no reference pairs, crashes jaxlib 0.11.2 if it enters a shard_map.
+    def stand_in(whole: Any) -> Any:
+        shape = np.shape(whole)
+        return whole if all(shape) else np.zeros(np.maximum(shape, 1), whole.dtype)
+
+    def emptied(whole: Any, own: Any) -> Any:
+        shape = np.shape(whole)
+        return own if all(shape) else own[tuple(map(slice, shape))]
+
+    def spread(*operands: Any) -> Any:
+        # Unchecked, because the check would also sum the inner loop's gradients across devices.
+        return jax.shard_map(
+            lambda *own: function(*jax.tree.map(emptied, operands, own)),
+            mesh=mesh,
+            in_specs=layout,
+            out_specs=layout,
+            check_vma=False,
+        )(*jax.tree.map(stand_in, operands))
+
+    return spread
 
 
 @contextlib.contextmanager

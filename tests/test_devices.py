@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import spread
 from jax.flatten_util import ravel_pytree
 from samples import KEY, LEARNERS, Tiny, random_state, random_task, random_tasks
 
-from metalearn_jax import curricula, hardness, learners, networks, training
+from metalearn_jax import curricula, data, devices, hardness, learners, networks, training
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -102,3 +103,20 @@ def test_a_tiny_inner_update_survives_bfloat16():
     )
     assert (before != after).mean() > 0.9
     assert (before.astype(jnp.bfloat16) == after.astype(jnp.bfloat16)).mean() > 0.9
+
+
+def test_empty_arrays_reach_each_device_without_entering_the_shard_map(glyphs):
+    """They crash jaxlib 0.11.2, and on other versions only the lowered text shows it."""
+    mesh = jax.sharding.AbstractMesh((2,), ("tasks",), (jax.sharding.AxisType.Auto,))
+    episodes, pixels = data.Episodes(glyphs.val, data.TaskShape()), np.asarray(glyphs.val.images)
+
+    def share(marker, batch):
+        assert (marker.shape, batch.references.shape) == ((0, 3), (1, 0, 2))
+        images = data.load_task(pixels, episodes.draw(0)).query.images
+        return marker.sum() + batch.references.sum(), images
+
+    spread = jax.jit(devices.over_devices(share, mesh))
+    traced = spread.trace(np.zeros((0, 3)), episodes.batch(range(2)))
+    text = traced.lower(lowering_platforms=("cpu",)).as_text()
+    (call,) = re.findall(r"sdy\.return.*\n(.*)", text)
+    assert not re.search(r"[<x]0x", call)

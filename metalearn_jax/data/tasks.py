@@ -103,7 +103,9 @@ def load_task(
     ways = len(episode.classes)
     parts = [episode.support.ravel(), episode.query.ravel(), episode.references.ravel()]
     key = None if key is None else jax.random.fold_in(key, episode.number)
-    images = load_images(pixels, jnp.concatenate(parts), augmentation, key)
+    # Empty constants must stay out of `devices.over_devices`.
+    rows = jnp.concatenate([part for part in parts if part.size])
+    images = load_images(pixels, rows, augmentation, key)
     support, query, references = jnp.split(images, [parts[0].size, parts[0].size + parts[1].size])
     pairs = references.reshape(-1, 2, *images.shape[1:]) if len(references) else None
     return Task(
