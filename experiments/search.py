@@ -1,6 +1,6 @@
 """Beyond the papers: a search on the validation classes of CIFAR-FS, and one test of its winner.
 
-python experiments/search.py curricula|winner|dtn ... [--data_root=DIR]
+python experiments/search.py curricula|winner|dtn|recipes ... [--data_root=DIR]
 """
 
 from typing import Any
@@ -39,7 +39,6 @@ _RECIPES: dict[str, dict[str, Any]] = {
     "DTN": {},
     "No projection": _BARE | {"feature_width": 256},
     "16 ways": _BARE | {"ways": 16, "tasks": 720, "tasks_per_batch": 1, "auxiliary_ratio": 25.0},
-    "Less weight decay": _BARE | {"weight_decay": 1e-4},
 }
 # The best row on validation classes.
 WINNER = "OAT"
