@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import serialization
 from jax.experimental import multihost_utils
@@ -85,19 +86,19 @@ def over_devices(function: Callable[[Any, Any], Any], mesh: Mesh | None) -> Call
     """Runs `function(shared, items)` on each device's share of the items, and joins the results.
 
     It returns a pair: what the function made the same everywhere, and one result for each item.
+    jaxlib 0.11.2 crashes if an empty array enters a `shard_map`. Empty arguments, such as no
+    reference pairs, pass as stand-ins; `function` must not close over an empty constant.
     """
     if mesh is None:
         return function
     layout = (PartitionSpec(), PartitionSpec(mesh.axis_names))
 
-    # An empty array, such as no reference pairs, crashes jaxlib 0.11.2 if it enters a shard_map.
     def stand_in(whole: Any) -> Any:
-        shape = np.shape(whole)
-        return whole if all(shape) else np.zeros(np.maximum(shape, 1), whole.dtype)
+        shape = [size or mesh.size for size in np.shape(whole)]
+        return whole if np.size(whole) else jnp.zeros_like(whole, shape=shape)
 
     def emptied(whole: Any, own: Any) -> Any:
-        shape = np.shape(whole)
-        return own if all(shape) else own[tuple(map(slice, shape))]
+        return own if np.size(whole) else own[tuple(map(slice, whole.shape))]
 
     def spread(*operands: Any) -> Any:
         # Unchecked, because the check would also sum the inner loop's gradients across devices.

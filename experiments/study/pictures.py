@@ -38,7 +38,7 @@ def plot_gains(claims: Mapping[str, Sequence[Claim]], records: Records, path: Pa
         for claim in own:
             found = claim.judge(records)
             if found.gain:
-                few = {1: " (1 seed)", 2: " (2 seeds)"}.get(found.seeds, "")
+                few = {1: " (1 seed, episodes only)", 2: " (2 seeds)"}.get(found.seeds, "")
                 run.append((claim._replace(text=f"{paper}, {claim.text}{few}"), found.gain))
     figure = Figure(figsize=(10, 1.6 + 0.35 * len(run)), layout="constrained")
     axes, places = figure.subplots(), range(len(run))
