@@ -9,6 +9,8 @@ from metalearn_jax.data.wordnet import synset_of
 
 # The tests spend their time compiling small programs, so they ask LLVM for little optimisation.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=1"
+# A shell's timeout may be any length, and httpcore2 2.19 overflows on one above 24 days.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 jax.config.update("jax_default_matmul_precision", "highest")
 jax.config.update("jax_num_cpu_devices", 1)  # Or the first command would choose.
 
